@@ -1,0 +1,1 @@
+"""A differentiable force-field engine."""

@@ -1,0 +1,1 @@
+"""Parameter files as typed tables: grammars, readers and writers."""
