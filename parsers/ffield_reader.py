@@ -8,8 +8,9 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
-from lark import Token
+from lark import Token, Transformer
 
 from ffengine.parsers.errors import FFEngineWarning, ParseError
 from ffengine.parsers.frc_writer import framed, new_table
@@ -71,12 +72,16 @@ def _charge_model(title: str) -> str:
     return model if model == "none" else f"{model}/reaxff"
 
 
+class _Lines(Transformer):
+    start = line = list
+
+
 class _Reader:
     """Walks the lines of an ffield in their fixed order."""
 
     def __init__(self, text: str, file: str) -> None:
         self.file = file
-        self.lines: list[list[Token]] = [line.children for line in parser("ffield").parse(text).children]  # type: ignore[misc]
+        self.lines = cast(list[list[Token]], parser("ffield", _Lines).parse(text))
         self.position = 0
         self.elements: list[str] = []
         self.remarks: list[Text] = []
@@ -142,14 +147,13 @@ class _Reader:
 
     def _key(self, table: str, numbers: list[int], row: Row) -> Key | None:
         names = dict(enumerate(self.elements, 1))
+        key = [names.get(number, "") for number in numbers]
         if table == "torsions" and 0 in (numbers[0], numbers[3]):
             if numbers[0] != numbers[3]:
                 self._warn(row, "this torsion has 0 at one end only; as in LAMMPS, both ends match any element")
-            key = ("*", names.get(numbers[1]), names.get(numbers[2]), "*")
-        else:
-            key = tuple(map(names.get, numbers))  # type: ignore[assignment]
-        if None not in key:
-            return tuple(map(str, key))
+            key[0] = key[3] = "*"
+        if all(key):
+            return tuple(key)
         cause = f"the row {' '.join(map(str, numbers))} names an element outside 1 to {len(names)}"
         if len(numbers) == 2 or max(numbers) <= len(names):
             raise row.error(f"{cause}; correct or remove it")
