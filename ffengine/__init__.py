@@ -1,1 +1,50 @@
-"""A differentiable force-field engine."""
+"""A differentiable force-field engine. Names are imported on first use, so that light commands start quickly."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ffengine.core.batch import Batch
+    from ffengine.core.potential import Potential
+    from ffengine.fitting import FitConfig, fit, read_dataset, score
+    from ffengine.loading import load
+    from ffengine.parsers import Library, read_library
+    from ffengine.parsers.errors import FFEngineError, FFEngineWarning
+    from ffengine.reaxff import ReaxFF
+
+__version__ = "0.1.0"
+__all__ = [
+    "Batch",
+    "FFEngineError",
+    "FFEngineWarning",
+    "FitConfig",
+    "Library",
+    "Potential",
+    "ReaxFF",
+    "fit",
+    "load",
+    "read_dataset",
+    "read_library",
+    "score",
+]
+
+_HOMES = {
+    "core.batch": ["Batch"],
+    "core.potential": ["Potential"],
+    "fitting": ["FitConfig", "fit", "read_dataset", "score"],
+    "loading": ["load"],
+    "parsers": ["Library", "read_library"],
+    "parsers.errors": ["FFEngineError", "FFEngineWarning"],
+    "reaxff": ["ReaxFF"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"ffengine.{module}"), name)
+    raise AttributeError(f"module 'ffengine' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""What every potential shares: batches, derivatives, neighbours, pair sums and charges."""

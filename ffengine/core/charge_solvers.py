@@ -1,0 +1,214 @@
+"""Linear solvers for charge equilibration.
+
+Each finds the x that minimises ½ xᵀA x − bᵀx with a given sum over every structure, where A is the hardness on
+the diagonal plus the pair couplings. A must be positive definite among such x, or no minimum exists.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ffengine.core.batch import Batch
+from ffengine.core.compiled import kernel
+from ffengine.core.neighbours import Neighbours
+from ffengine.parsers.errors import FFEngineError
+
+LARGEST_DENSE = 400  # atoms in a structure
+TOLERANCE = 2e-8  # e; the root mean square of residual / hardness
+MAX_ITERATIONS = 2000
+
+
+class UnstableChargesError(FFEngineError):
+    """The charge energy has no minimum."""
+
+    def __init__(self, name: str):
+        super().__init__(
+            f"{name}: charge equilibration has no minimum, so charges would grow without bound. An element's hardness "
+            "(eta) is too low for its shielding (gamma) at these distances: raise eta, or lower gamma."
+        )
+
+
+class DenseSolver:
+    """Cholesky factors of small structures, padded to a few common sizes. Runs on any device."""
+
+    def __init__(self, batch: Batch, pairs: Tensor, couplings: Tensor, hardness: Tensor):
+        self._batch, self._groups = batch, []
+        if DenseSolver not in batch.cache:
+            batch.cache[DenseSolver] = _dense_layout(batch)
+        layout, row_offset, column = batch.cache[DenseSolver]
+        flat = hardness.new_zeros(sum(atoms.numel() * atoms.shape[1] for _, atoms in layout))
+        flat.index_add_(0, row_offset[pairs[0]] + column[pairs[1]], couplings)
+        flat.index_add_(0, row_offset + column, hardness / 2)
+        for structures, atoms in layout:
+            count, size = atoms.shape
+            half, flat = flat[: count * size * size].view(count, size, size), flat[count * size * size :]
+            present = (atoms < batch.n_atoms).to(hardness.dtype)
+            uniform = present / present.sum(1, keepdim=True)
+            matrix = half + half.mT
+            identity = torch.eye(size, dtype=hardness.dtype, device=hardness.device)
+            projector = (identity - uniform[:, :, None]) * present[:, None, :]
+            factor, failed = torch.linalg.cholesky_ex(projector @ matrix @ projector + identity - projector)
+            if failed.any():
+                raise UnstableChargesError(batch.names[int(structures[failed.argmax()])])
+            inverse = projector @ torch.cholesky_inverse(factor) @ projector
+            unit_charge = uniform[:, :, None] - inverse @ (matrix @ uniform[:, :, None])
+            self._groups.append((structures, atoms, inverse, unit_charge))
+
+    def solve(self, right_side: Tensor, totals: Tensor) -> Tensor:
+        padded = torch.nn.functional.pad(right_side, (0, 1))
+        solution = torch.zeros_like(padded)
+        for structures, atoms, inverse, unit_charge in self._groups:
+            solution[atoms] = (inverse @ padded[atoms][:, :, None] + totals[structures, None, None] * unit_charge)[
+                ..., 0
+            ]
+        return solution[:-1]
+
+
+def _dense_layout(batch: Batch) -> tuple[list[tuple[Tensor, Tensor]], Tensor, Tensor]:
+    """Groups of (structures, their atoms padded with ``n_atoms``), and each atom's place in the stacked matrices."""
+    sizes, groups, filled = np.diff(batch.starts), [], 0
+    size_class = np.ceil(2 * np.log2(np.maximum(sizes, 8)))
+    row_offset, column = np.empty(batch.n_atoms + 1, np.int64), np.empty(batch.n_atoms + 1, np.int64)
+    for structures in (np.flatnonzero(size_class == each) for each in np.unique(size_class)):
+        slots = np.arange(sizes[structures].max())
+        atoms = np.where(slots < sizes[structures, None], batch.starts[structures, None] + slots, batch.n_atoms)
+        row_offset[atoms], column[atoms] = filled + np.arange(atoms.size).reshape(atoms.shape) * len(slots), slots
+        filled += atoms.size * len(slots)
+        groups.append((batch.positions.new_tensor(structures, dtype=torch.long), batch.structure.new_tensor(atoms)))
+    return groups, batch.structure.new_tensor(row_offset[:-1]), batch.structure.new_tensor(column[:-1])
+
+
+class SparseSolver:
+    """Projected conjugate gradients on a half list over sites. Time and memory are linear in the pairs."""
+
+    def __init__(
+        self,
+        batch: Batch,
+        neighbours: Neighbours,
+        rows: tuple[np.ndarray, np.ndarray, np.ndarray],
+        hardness: np.ndarray,
+    ):
+        self._batch, self._atom_of_row = batch, neighbours.atom[: batch.n_atoms]
+        self._row_of_atom = np.argsort(self._atom_of_row)
+        row_starts, partners, couplings = rows
+        self._matrix = (row_starts, partners, couplings, neighbours.row, hardness[self._atom_of_row])
+
+    def multiply(self, vector: np.ndarray) -> np.ndarray:
+        """A·vector"""
+        return _multiply(self._matrix, vector[self._atom_of_row])[self._row_of_atom]
+
+    def solve(
+        self, right_side: np.ndarray, totals: np.ndarray, guess: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The solution x, and A·x."""
+        if guess is None:  # a guess without symmetry, so that the iteration meets any unstable direction
+            guess = 1e-4 * np.sin(np.arange(len(right_side)) ** 2.0)
+        solution = guess[self._atom_of_row]
+        product, failed = _conjugate_gradients(
+            self._matrix, self._batch.starts, right_side[self._atom_of_row], totals, solution
+        )
+        STATS.append(-1 - failed)
+        if failed >= 0:
+            raise UnstableChargesError(self._batch.names[failed])
+        return solution[self._row_of_atom], product[self._row_of_atom]
+
+
+class Predictor:
+    """Guesses the next solution from the last ones: the mix of them that best reproduces the new positions."""
+
+    DEPTH = 10
+
+    def __init__(self) -> None:
+        self._positions: deque[np.ndarray] = deque(maxlen=self.DEPTH)
+        self._solutions: deque[np.ndarray] = deque(maxlen=self.DEPTH)
+
+    def guess(self, positions: np.ndarray) -> np.ndarray | None:
+        if len(self._solutions) < 2:
+            return self._solutions[-1] if self._solutions else None
+        past, solutions = np.array(self._positions), np.array(self._solutions)
+        steps, latest = past[:-1] - past[-1], positions.ravel() - past[-1]
+        overlaps = steps @ steps.T
+        ridge = (1e-14 * overlaps.trace() + 1e-18) * np.eye(len(steps))
+        mix = np.linalg.solve(overlaps + ridge, steps @ latest)
+        return solutions[-1] + mix @ (solutions[:-1] - solutions[-1])
+
+    def record(self, positions: np.ndarray, solution: np.ndarray) -> None:
+        self._positions.append(positions.flatten())
+        self._solutions.append(solution)
+
+
+Matrix = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+STATS = []
+
+
+@kernel
+def _multiply(matrix: Matrix, vector: np.ndarray) -> np.ndarray:
+    row_starts, partners, couplings, row_of_site, diagonal = matrix
+    spread = np.zeros((len(row_of_site), 2))  # each site's input and output, side by side in memory
+    for site in range(len(row_of_site)):
+        spread[site, 0] = vector[row_of_site[site]]
+    product = np.empty(len(vector))
+    for i in range(len(vector)):
+        own, total = vector[i], diagonal[i] * vector[i]
+        for k in range(np.uint64(row_starts[i]), np.uint64(row_starts[i + 1])):
+            j, coupling = partners[k], couplings[k]
+            total += coupling * spread[j, 0]
+            spread[j, 1] += coupling * own
+        product[i] = total
+    for site in range(len(row_of_site)):
+        product[row_of_site[site]] += spread[site, 1]
+    return product
+
+
+@kernel
+def _conjugate_gradients(
+    matrix: Matrix, starts: np.ndarray, right_side: np.ndarray, totals: np.ndarray, x: np.ndarray
+) -> tuple[np.ndarray, int]:
+    """Improve ``x`` in place, all structures in step. Returns A·x, and the structure that has no minimum, or -1."""
+    diagonal, n_structures = matrix[4], len(totals)
+    for s in range(n_structures):
+        shortfall = totals[s]
+        for i in range(starts[s], starts[s + 1]):
+            shortfall -= x[i]
+        for i in range(starts[s], starts[s + 1]):
+            x[i] += shortfall / (starts[s + 1] - starts[s])
+    product, direction, norms = _multiply(matrix, x), np.zeros(len(x)), np.full(n_structures, np.inf)
+    for iteration in range(MAX_ITERATIONS):
+        unfinished = -1
+        for s in range(n_structures):
+            if norms[s] == 0:
+                continue
+            weighted = softness = norm = size = 0.0
+            for i in range(starts[s], starts[s + 1]):
+                weighted += (right_side[i] - product[i]) / diagonal[i]
+                softness += 1 / diagonal[i]
+            for i in range(starts[s], starts[s + 1]):
+                residual = right_side[i] - product[i] - weighted / softness
+                norm += residual * residual / diagonal[i]
+                size += (residual / diagonal[i]) ** 2
+            if not size > TOLERANCE**2 * (starts[s + 1] - starts[s]):
+                norms[s] = 0
+                continue
+            for i in range(starts[s], starts[s + 1]):
+                residual = right_side[i] - product[i] - weighted / softness
+                direction[i] = residual / diagonal[i] + norm / norms[s] * direction[i]
+            norms[s], unfinished = norm, s
+        if unfinished < 0:
+            return product, -1 - iteration
+        image = _multiply(matrix, direction)
+        for s in range(n_structures):
+            if norms[s] == 0:
+                continue
+            curvature = 0.0
+            for i in range(starts[s], starts[s + 1]):
+                curvature += direction[i] * image[i]
+            if not curvature > 0:
+                return product, s
+            for i in range(starts[s], starts[s + 1]):
+                x[i] += norms[s] / curvature * direction[i]
+                product[i] += norms[s] / curvature * image[i]
+    return product, unfinished

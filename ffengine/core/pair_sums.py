@@ -1,0 +1,156 @@
+"""Sums over all pairs within a cutoff, with charge equilibration.
+
+One formula gives a pair's energy u(r) and coupling h(r). The charges minimise
+Σ_i (χ_i q_i + ½ η_i q_i²) + Σ_pairs h q_i q_j at each structure's total charge (Rappé and Goddard,
+J. Phys. Chem. 95, 3358, 1991), and are differentiated implicitly.
+
+There are two routes to the same numbers. Torch evaluates the formula pair by pair, to any order of derivative and
+on any device. When only forces and stress are wanted on the CPU, compiled loops read tables of it instead.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from ffengine.core.batch import Batch
+from ffengine.core.charge_solvers import LARGEST_DENSE, DenseSolver, Predictor, SparseSolver
+from ffengine.core.compiled import to_array, to_tensor
+from ffengine.core.energy import Term
+from ffengine.core.geometry import separations, take
+from ffengine.core.neighbours import Neighbours
+from ffengine.core.pair_tables import TabulatedPairs
+
+
+@dataclass(frozen=True)
+class Equilibration:
+    electronegativity: Tensor  # χ per atom, eV/e
+    hardness: Tensor  # η per atom, eV/e²
+    response: bool  # whether derivatives follow the charges as the atoms move
+
+
+class PairSums(NamedTuple):
+    energy: Term  # u
+    charges: Tensor  # [atoms], float64
+    potential: Tensor  # Σ_j h_ij q_j, [atoms], float64
+
+
+def direct_sums(
+    batch: Batch,
+    neighbours: Neighbours,
+    sites: Tensor,
+    formula: Callable[[Tensor, np.ndarray], tuple[Tensor, Tensor]],
+    equilibration: Equilibration | None,
+    dtype: torch.dtype,
+) -> PairSums:
+    """The torch route. The formula takes the distances and the atoms, [2, pairs]."""
+    site_pairs = neighbours.select(batch, sites, np.zeros_like(batch.numbers), np.full((1, 1), neighbours.cutoff))
+    atom_pairs = neighbours.atom[site_pairs]
+    pairs = to_tensor(atom_pairs, sites)
+    distances = separations(sites, to_tensor(site_pairs, sites), dtype)[1]
+    energies, couplings = formula(distances, atom_pairs)
+    if equilibration is None:
+        return PairSums(Term(energies, pairs), *sites.new_zeros(2, batch.n_atoms))
+    couplings, hardness = couplings.double(), equilibration.hardness.double()
+    solved_couplings = couplings if equilibration.response else formula(distances.detach(), atom_pairs)[1].double()
+    if np.diff(batch.starts).max() <= LARGEST_DENSE:
+        solve = DenseSolver(batch, pairs, couplings.detach(), hardness.detach()).solve
+    else:
+        row_starts = np.searchsorted(site_pairs[0], np.arange(batch.n_atoms + 1))
+        rows = (row_starts, site_pairs[1].astype(np.uint32), to_array(couplings))
+        solver = SparseSolver(batch, neighbours, rows, to_array(hardness))
+
+        def solve(right_side: Tensor, totals: Tensor) -> Tensor:
+            scale = float(right_side.abs().max()) / 100 + float(totals.abs().max()) or 1.0  # the tolerance is absolute
+            return scale * to_tensor(solver.solve(to_array(right_side) / scale, to_array(totals) / scale)[0], sites)
+
+    totals, right_side = to_tensor(batch.total_charge, sites), -equilibration.electronegativity.double()
+    charges = _Solve.apply(solved_couplings, hardness, right_side, totals, pairs, solve)
+    potential = torch.zeros_like(charges).index_add(
+        0, pairs.view(-1), (take(charges, pairs.flip(0)) * couplings).view(-1)
+    )
+    return PairSums(Term(energies, pairs), charges, potential)
+
+
+class _Solve(torch.autograd.Function):
+    """x = A⁻¹b at fixed totals. Its backward pass is another such solve, so it differentiates to any order."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, couplings: Tensor, hardness: Tensor, right_side: Tensor, totals: Tensor, pairs: Tensor, solve: Any
+    ) -> Tensor:
+        solution = solve(right_side, totals).clone()
+        ctx.save_for_backward(couplings, hardness, totals, pairs, solution)
+        ctx.solve = solve
+        return solution
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Any:
+        couplings, hardness, totals, pairs, solution = ctx.saved_tensors
+        adjoint = _Solve.apply(couplings, hardness, gradient, torch.zeros_like(totals), pairs, ctx.solve)
+        coupling_gradient = -(take(adjoint, pairs) * take(solution, pairs.flip(0))).sum(0)
+        return coupling_gradient, -adjoint * solution, adjoint, None, None, None
+
+
+def tabulated_sums(
+    batch: Batch,
+    neighbours: Neighbours,
+    sites: Tensor,
+    tables: np.ndarray,
+    kinds: np.ndarray,
+    equilibration: Equilibration | None,
+) -> PairSums:
+    """The compiled route, for a ``first_order`` batch. ``kinds`` index the tables, per atom."""
+    energies, charges, potential = _TabulatedSums.apply(sites, batch, neighbours, tables, kinds, equilibration)
+    return PairSums(Term(energies), charges, potential)
+
+
+class _TabulatedSums(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        sites: Tensor,
+        batch: Batch,
+        neighbours: Neighbours,
+        tables: np.ndarray,
+        kinds: np.ndarray,
+        equilibration: Equilibration | None,
+    ) -> tuple[Tensor, ...]:
+        pairs = TabulatedPairs(neighbours, to_array(sites), kinds, tables)
+        energies = np.bincount(neighbours.atom, pairs.site_energies)
+        charges, potential = np.zeros((2, batch.n_atoms))
+        ctx.pairs, ctx.atom, ctx.adjoint = pairs, neighbours.atom, None
+        if equilibration is not None:
+            hardness, positions = to_array(equilibration.hardness), to_array(batch.positions)
+            solver = SparseSolver(batch, neighbours, (pairs.row_starts, pairs.partners, pairs.couplings), hardness)
+
+            def solve(name: str, right_side: np.ndarray, totals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+                predictor = batch.cache.setdefault((Predictor, name), Predictor())
+                solution, product = solver.solve(right_side, totals, predictor.guess(positions))
+                predictor.record(positions, solution)
+                return solution, product
+
+            def adjoint(charge_gradient: np.ndarray, potential_gradient: np.ndarray) -> np.ndarray:
+                through_potential = solver.multiply(potential_gradient) - hardness * potential_gradient
+                return solve("adjoint", charge_gradient + through_potential, np.zeros(batch.n_structures))[0]
+
+            charges, product = solve("charges", -to_array(equilibration.electronegativity), batch.total_charge)
+            potential = product - hardness * charges
+            ctx.adjoint = adjoint if equilibration.response else None
+        ctx.charges = charges
+        return torch.from_numpy(energies), torch.from_numpy(charges.copy()), torch.from_numpy(potential)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, energy_gradient: Tensor, charge_gradient: Tensor, potential_gradient: Tensor) -> Any:
+        left = to_array(potential_gradient)
+        if ctx.adjoint is not None:
+            left = left - ctx.adjoint(to_array(charge_gradient), left)
+        gradient = ctx.pairs.gradient(to_array(energy_gradient)[ctx.atom], left[ctx.atom], ctx.charges[ctx.atom])
+        return torch.from_numpy(gradient), None, None, None, None, None

@@ -1,0 +1,119 @@
+"""The base class of every model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+import torch
+from ase import Atoms
+from ase.data import chemical_symbols
+from torch import Tensor
+
+from ffengine.core.batch import Batch, chunks, frame_names
+from ffengine.core.derivatives import Prediction, predict
+from ffengine.core.energy import Energy, Term
+from ffengine.parsers.errors import FFEngineError
+
+if TYPE_CHECKING:
+    from ffengine.core.calculator import Calculator
+
+ATOMS_PER_BATCH = 8000  # longer lists of frames are evaluated in pieces, which bounds memory and fits the CPU's cache
+
+
+class Potential(torch.nn.Module):
+    """A map from a batch to named energy terms. Subclasses implement ``interactions``."""
+
+    offsets: Tensor  # eV added per atom, by atomic number; float64 whatever the model's dtype
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("offsets", torch.zeros(len(chemical_symbols), dtype=torch.float64))
+        self.dtype = torch.float64
+
+    def interactions(self, batch: Batch) -> Energy:
+        raise NotImplementedError
+
+    def forward(self, batch: Batch) -> Energy:
+        energy = self.interactions(batch)
+        energy.terms["offset"] = Term(self.offsets[torch.as_tensor(batch.numbers)])
+        return energy
+
+    @property
+    def device(self) -> torch.device:
+        return self.offsets.device
+
+    def evaluate(self, frames: Atoms | Iterable[Atoms], forces: bool = True, stress: bool = False) -> dict[str, Any]:
+        """Evaluate one structure or many, in eV, Å and e.
+
+        Per structure: ``energy``, ``terms`` (a dict), ``stress`` (Voigt) and ``dipole``. Per atom, concatenated:
+        ``forces``, ``node_energy`` and ``charges``. Per bond: ``bonds`` (two atom indices) and ``bond_orders``.
+        The tensors carry gradients if any parameter requires them and gradients are switched on.
+        """
+        frames = [frames] if isinstance(frames, Atoms) else list(frames)
+        if not frames or not all(isinstance(atoms, Atoms) for atoms in frames):
+            raise FFEngineError("evaluate takes an ase.Atoms or a non-empty list of them; read files with ase.io.read")
+        differentiable = torch.is_grad_enabled() and any(parameter.requires_grad for parameter in self.parameters())
+        names, pieces, first_atom = frame_names(len(frames)), [], 0
+        with torch.inference_mode(False), torch.set_grad_enabled(differentiable):
+            for part in chunks([len(atoms) for atoms in frames], ATOMS_PER_BATCH):
+                batch = Batch.from_atoms(frames[part], names[part], self.device)
+                prediction = predict(self, batch, derivatives=forces or stress, differentiable=differentiable)
+                pieces.append(self._outputs(prediction, forces, stress, first_atom))
+                first_atom += batch.n_atoms
+            return _concatenate(pieces)
+
+    def calculator(self, skin: float = 1.0) -> Calculator:
+        """An ASE calculator. Between steps it keeps the charges, and neighbour lists ``skin`` Å past the cutoff."""
+        from ffengine.core.calculator import Calculator
+
+        return Calculator(self, skin)
+
+    def _outputs(self, prediction: Prediction, forces: bool, stress: bool, first_atom: int) -> dict[str, Any]:
+        batch, energy = prediction.batch, prediction.energy
+        per_atom_terms = energy.per_atom_terms(batch)
+        terms = batch.sum_by_structure(per_atom_terms)
+        out = {"energy": terms.sum(1), "node_energy": per_atom_terms.sum(1), **energy.properties}
+        if forces and prediction.forces is not None:
+            out["forces"] = prediction.forces.to(self.dtype)
+        if stress:
+            out["stress"] = prediction.stress().to(self.dtype)
+        if energy.charges is not None:
+            out["charges"] = energy.charges.to(self.dtype)
+            out["dipole"] = batch.sum_by_structure(energy.charges[:, None] * batch.positions).to(self.dtype)
+        if energy.bond_orders is not None and energy.bond_orders.atoms is not None:
+            out["bonds"] = energy.bond_orders.atoms.T.sort(dim=1).values + first_atom
+            out["bond_orders"] = energy.bond_orders.values
+        check_finite(batch, out["node_energy"], prediction.forces)
+        if not torch.is_grad_enabled():
+            out = {name: value.detach() for name, value in out.items()}
+        return {**out, "terms": dict(zip(energy.terms, terms.unbind(1), strict=True))}
+
+    def _float64_tensors(self) -> list[Tensor]:
+        """The parameters and buffers that ``float()`` must not round."""
+        return [self.offsets]
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Potential:
+        converted = fn(torch.zeros(0, dtype=self.dtype, device=self.device))
+        if converted.dtype not in (torch.float32, torch.float64):
+            raise FFEngineError(f"a model computes in float32 or float64, not in {converted.dtype}")
+        self.dtype = converted.dtype
+        kept = {id(tensor) for tensor in self._float64_tensors()}
+        kept |= {id(parameter.grad) for parameter in self.parameters() if id(parameter) in kept}
+        return super()._apply(lambda tensor: tensor.to(converted.device) if id(tensor) in kept else fn(tensor), recurse)
+
+
+def check_finite(batch: Batch, *per_atom: Tensor | None) -> None:
+    for values in per_atom:
+        if values is not None and not values.detach().sum().isfinite():
+            atom = int(values.isfinite().view(batch.n_atoms, -1).all(1).int().argmin())
+            raise FFEngineError(
+                f"{batch.locate(atom)}: the energy or force is not finite. Check the model's parameters, "
+                "and look for atoms that nearly overlap."
+            )
+
+
+def _concatenate(pieces: list[Any]) -> Any:
+    if isinstance(pieces[0], dict):
+        return {name: _concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+    return torch.cat(pieces)

@@ -1,0 +1,1 @@
+"""Other simulation engines: write their inputs, run them, and compare."""

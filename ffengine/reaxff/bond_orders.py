@@ -1,0 +1,87 @@
+"""Bond orders, and what they add up to at each atom."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import torch
+from torch import Tensor
+from torch.nn.functional import hardtanh
+
+from ffengine.core.geometry import take
+from ffengine.reaxff.conventions import NEGLIGIBLE_ORDER
+from ffengine.reaxff.functions import bounded_exp, product
+
+
+@dataclass
+class Bonds:
+    """Corrected bond orders, one per bond."""
+
+    atoms: Tensor  # [2, bonds]
+    n_atoms: int
+    order: Tensor
+    sigma: Tensor
+    pi: Tensor
+    pipi: Tensor
+
+    def sum_at_atoms(self, values: Tensor) -> Tensor:
+        return sum_at_atoms(values, self.atoms, self.n_atoms)
+
+
+@dataclass
+class Coordination:
+    """Sums over each atom's bonds."""
+
+    total: Tensor  # Σ BO
+    excess: Tensor  # Δ = Σ BO − Val
+    angle_excess: Tensor  # Σ BO − Val_angle
+    lone_pairs: Tensor  # n_lp
+    short_of_pairs: Tensor  # whether Δe mod 2 is negative
+
+
+def sum_at_atoms(values: Tensor, bonded: Tensor, n_atoms: int) -> Tensor:
+    """Add each bond's value to both of its atoms; ``values`` of shape [2, bonds] give each end its own."""
+    return values.new_zeros(n_atoms).scatter_add(0, bonded.view(-1), values.expand(2, -1).reshape(-1))
+
+
+def uncorrected_orders(distance: Tensor, p: SimpleNamespace) -> Tensor:
+    """BO′ = exp(p_bo1 (r/r_σ)^p_bo2) and its π and ππ analogues, stacked (CvG eq. 2)."""
+    decay, power = torch.stack([p.p_bo1, p.p_bo3, p.p_bo5]), torch.stack([p.p_bo2, p.p_bo4, p.p_bo6])
+    log_radius = torch.stack([p.log_r_sigma, p.log_r_pi, p.log_r_pipi])
+    height = torch.stack([p.height_sigma, p.height_pi, p.height_pipi])
+    return height * hardtanh(decay * bounded_exp(power * (distance.log() - log_radius)), -40.0, 40.0).exp()
+
+
+def corrected_orders(distance: Tensor, bonded: Tensor, p: SimpleNamespace, atom: SimpleNamespace) -> Bonds:
+    """BO = BO′ f1 f4 f5, and BO_π = BO′_π f1² f4 f5 (CvG eq. 3, 4). Pairs under the cutoff get zero."""
+    n_atoms = len(atom.valency)
+    sigma, pi, pipi = uncorrected_orders(distance, p).unbind()
+    order = sigma + pi + pipi - p.order_cutoff
+    is_bond = (order >= 0).to(order.dtype)
+    order = order * is_bond
+    total = sum_at_atoms(order, bonded, n_atoms)
+    shortfall = atom.valency - total
+    per_atom = [bounded_exp(atom.p_boc1 * shortfall), bounded_exp(atom.p_boc2 * shortfall), total - atom.valency_boc]
+    exp_boc1, exp_boc2, excess_boc = (take(values, bonded) for values in per_atom)
+
+    f3 = exp_boc2.mean(0).log() * (-p.correct_overcoordination / p.p_boc2)
+    valency_and_f2 = take(atom.valency, bonded) + exp_boc1.sum(0)
+    f1 = (valency_and_f2 / (valency_and_f2 + f3)).mean(0)
+    f4_f5 = product(torch.sigmoid(p.p_boc3 * (p.p_boc4 * order.square() - excess_boc) - p.p_boc5))
+
+    factor = f1 * f4_f5
+    pi_factor = factor * f1 * is_bond
+    order, pi, pipi = order * factor, pi * pi_factor, pipi * pi_factor
+    order, sigma = (torch.threshold(x, NEGLIGIBLE_ORDER, 0.0) for x in (order, order - pi - pipi))
+    return Bonds(bonded, n_atoms, order, sigma, pi.relu(), pipi.relu())
+
+
+def coordination(bonds: Bonds, atom: SimpleNamespace) -> Coordination:
+    """n_lp = exp(−p_lp1 (2 + Δe − 2 int(Δe/2))²) − int(Δe/2), with Δe = Σ BO − Val_e (CvG eq. 7, 8)."""
+    total = bonds.sum_at_atoms(bonds.order)
+    electron_excess = total - atom.valency_e
+    whole_pairs = (electron_excess.detach() / 2).trunc()
+    remainder = electron_excess - 2 * whole_pairs
+    lone_pairs = (-atom.p_lp1 * (remainder + 2).square()).exp() - whole_pairs
+    return Coordination(total, total - atom.valency, total - atom.valency_angle, lone_pairs, remainder < 0)

@@ -1,0 +1,161 @@
+"""From a library's tables to the coefficients of each term: mixing rules, overrides and switches."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ffengine.core.compiled import to_array
+from ffengine.core.pair_tables import tabulate
+from ffengine.core.table_potential import Coefficients, TablePotential
+from ffengine.core.units import KCAL_PER_MOL
+from ffengine.reaxff import conventions
+from ffengine.reaxff.bond_orders import uncorrected_orders
+from ffengine.reaxff.layout import Layout
+from ffengine.reaxff.nonbonded import pair_formula
+
+Columns = dict[str, Tensor]  # each [copies, kinds]
+
+_COMPONENTS = {"sigma": ("p_bo1", "p_bo2"), "pi": ("p_bo3", "p_bo4"), "pipi": ("p_bo5", "p_bo6")}
+_SCREEN_STEP = 0.02  # Å
+
+
+class Field:
+    """The coefficients for one set of elements. The kind of a pair is ``first kind × n_kinds + second kind``."""
+
+    def __init__(self, model: TablePotential, layout: Layout, cutoff: float):
+        self.layout, self.n_kinds, self.dtype, self.cutoff = layout, len(layout.symbols), model.dtype, cutoff
+        self.device = model.device
+        general, atoms = model.columns("general", np.zeros(1, int)), model.columns("atoms", layout.atoms)
+        bonds = model.columns("bonds", layout.bonds.ravel())
+        mixed = _mix(atoms, model.columns("off_diagonal", layout.off_diagonal.ravel()))
+
+        def rows_of(table: str) -> Columns:
+            return model.columns(table, np.append(np.arange(len(model.loaded[table].keys)), -1))
+
+        self._bond_order_columns = _bond_order_columns(general, atoms, bonds, mixed)
+        self._pair_columns = _pair_columns(general, mixed, layout)
+        self.atoms = Coefficients(_atom_columns(general, atoms), self.dtype)
+        self.bonds = Coefficients(self._bond_order_columns | _bond_energy_columns(bonds), self.dtype)
+        self.multiple_bonds = Coefficients(_pick(general, "p_trip1 p_trip2 p_trip3 p_trip4 k_c2"), self.dtype)
+        self.angles = Coefficients(_angle_columns(general, rows_of("angles")), self.dtype)
+        self.torsions = Coefficients(
+            _pick(general, "p_tor2 p_tor3 p_tor4 p_cot2") | _pick(rows_of("torsions"), "v1 v2 v3 p_tor1 p_cot1"),
+            self.dtype,
+        )
+        hydrogen_bonds = rows_of("hydrogen_bonds")
+        self.hydrogen_bonds = Coefficients(hydrogen_bonds, self.dtype)
+        self.pairs = Coefficients(self._pair_columns, self.dtype)
+        self.no_angle_row = len(model.loaded["angles"].keys)
+        defined = to_array(hydrogen_bonds["r_hb"][0]) > 0
+        self.hydrogen_bond_rows = np.where(defined[layout.hydrogen_bonds], layout.hydrogen_bonds, -1)
+        self.stabilised_pairs, self.carbon_pairs = _special_pairs(general, layout)
+
+    @cached_property
+    def bond_ranges(self) -> np.ndarray:
+        """[kinds, kinds]: a distance, in Å, beyond which a pair's bond order is under the cutoff."""
+        reach = min(conventions.BOND_RANGE, self.cutoff)
+        distances = torch.arange(1, math.ceil(reach / _SCREEN_STEP) + 1, device=self.device).double() * _SCREEN_STEP
+        with torch.no_grad():
+            kinds = torch.arange(self.n_kinds**2, device=self.device)[:, None]
+            p = Coefficients({name: x[:1] for name, x in self._bond_order_columns.items()}, torch.float64).take(kinds)
+            bonded = uncorrected_orders(distances, p).sum(0) >= p.order_cutoff
+        ranges = to_array((bonded * distances).amax(1)) + _SCREEN_STEP
+        return np.minimum(ranges, reach).reshape(self.n_kinds, self.n_kinds)
+
+    @cached_property
+    def hydrogen_bond_ranges(self) -> np.ndarray:
+        """[kinds, kinds]: the range between a hydrogen and an acceptor, and zero for other pairs."""
+        possible = (self.hydrogen_bond_rows >= 0).any(axis=0)
+        return (possible | possible.T) * min(conventions.HYDROGEN_BOND_RANGE, self.cutoff)
+
+    @cached_property
+    def pair_tables(self) -> np.ndarray:
+        coefficients = Coefficients(self._pair_columns, torch.float64)
+        kinds = np.arange(self.n_kinds**2).reshape(self.n_kinds, self.n_kinds)
+        return tabulate(
+            lambda distance, kind: pair_formula(distance, coefficients.take(kind), self.layout),
+            np.minimum(kinds, kinds.T),
+            self.cutoff,
+        )
+
+
+def _pick(columns: Columns, names: str) -> Columns:
+    return {name: columns[name] for name in names.split()}
+
+
+def _outer(column: Tensor, combine: str) -> Tensor:
+    """A per-element column as a per-pair one: its "product", "sum" or "minimum" over the two elements."""
+    operation = {"product": torch.mul, "sum": torch.add, "minimum": torch.minimum}[combine]
+    return operation(column[:, :, None], column[:, None, :]).flatten(1)
+
+
+def _mix(atoms: Columns, off_diagonal: Columns) -> Columns:
+    """Geometric means, but arithmetic ones of the bond radii. A positive off-diagonal value replaces the mean."""
+    names = ("p_boc3", "p_boc4", "p_boc5", "d_vdw", "r_vdw", "alpha", "gamma_w", "gamma", "r_core", "e_core", "a_core")
+    products = _outer(torch.cat([atoms[name] for name in names]), "product")
+    means = torch.where(products == 0, 1.0, products).sqrt() * (products != 0)
+    mixed = dict(zip(names, means.chunk(len(names)), strict=True))
+    mixed |= {f"r_{component}": _outer(atoms[f"r_{component}"], "sum") / 2 for component in _COMPONENTS}
+    return mixed | {name: torch.where(value > 0, value, mixed[name]) for name, value in off_diagonal.items()}
+
+
+def _bond_order_columns(general: Columns, atoms: Columns, bonds: Columns, mixed: Columns) -> Columns:
+    cutoff = general["bond_order_cutoff"] / 100
+    columns = {"order_cutoff": cutoff, "p_boc2": general["p_boc2"], "p_boc4": mixed["p_boc4"]}
+    for component, (decay, power) in _COMPONENTS.items():
+        present = _outer(atoms[f"r_{component}"], "minimum") > 0
+        columns[f"height_{component}"] = present * (1 + cutoff * (component == "sigma"))
+        columns[f"log_r_{component}"] = torch.where(present, mixed[f"r_{component}"], 1.0).log()
+        columns[decay], columns[power] = bonds[decay] * present, bonds[power] * present
+    corrected = bonds["correct_13"] >= conventions.SWITCHED_OFF
+    columns["p_boc3"] = mixed["p_boc3"] * corrected
+    columns["p_boc5"] = torch.where(corrected, mixed["p_boc5"], -40.0)  # these two make f4 = f5 = 1
+    columns["correct_overcoordination"] = (bonds["correct_overcoordination"] >= conventions.SWITCHED_OFF).double()
+    return columns
+
+
+def _bond_energy_columns(bonds: Columns) -> Columns:
+    return _pick(bonds, "de_sigma de_pi de_pipi p_be1 p_be2 p_ovun1")
+
+
+def _atom_columns(general: Columns, atoms: Columns) -> Columns:
+    mass = atoms["mass"]
+    return {
+        **_pick(general, "p_boc1 p_boc2 p_lp1 p_ovun3 p_ovun4 p_ovun6 p_ovun7 p_ovun8 p_val8 p_val9 p_val10"),
+        **_pick(general, "p_pen3 p_pen4 p_coa2"),
+        **_pick(atoms, "valency valency_e valency_angle p_lp2 p_ovun2 p_ovun5 p_val3 p_val5 chi eta"),
+        "valency_boc": torch.where(mass < conventions.LIGHT_MASS, atoms["valency_angle"], atoms["valency_boc"]),
+        "light": (mass <= conventions.LIGHT_MASS).double(),
+    }
+
+
+def _angle_columns(general: Columns, angles: Columns) -> Columns:
+    live = angles["p_val1"].abs() > conventions.SWITCHED_OFF * KCAL_PER_MOL
+    prefactors = {name: angles[name] * live for name in ("p_val1", "p_pen1", "p_coa1")}
+    return _pick(general, "p_val6 p_pen2 p_coa3 p_coa4") | angles | prefactors
+
+
+def _pair_columns(general: Columns, mixed: Columns, layout: Layout) -> Columns:
+    columns = _pick(general, "taper_lower taper_upper") | _pick(mixed, "d_vdw r_vdw alpha")
+    columns["coulomb_shield"] = mixed["gamma"] ** -3
+    if layout.shielded:
+        columns |= {"p_vdw1": general["p_vdw1"], "vdw_shield": mixed["gamma_w"] ** -general["p_vdw1"]}
+    if layout.inner_wall:
+        walled = mixed["r_core"] > 0
+        columns |= {"r_core": torch.where(walled, mixed["r_core"], 1.0), "e_core": mixed["e_core"] * walled}
+        columns["a_core"] = mixed["a_core"]
+    return columns
+
+
+def _special_pairs(general: Columns, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
+    """By pair kind: whether triple bonds are stabilised, and whether the C2 correction applies."""
+    carbon_mass, oxygen_mass = (layout.masses == mass for mass in conventions.CARBON_OXYGEN_MASSES)
+    stabilised = np.outer(carbon_mass, oxygen_mass) | (int(general["triple_bond_flag"][0, 0].detach()) == 2)
+    carbon = np.array(layout.symbols) == "C"
+    corrected = bool(general["k_c2"][0, 0] > conventions.SWITCHED_OFF * KCAL_PER_MOL)
+    return (stabilised | stabilised.T).ravel(), np.outer(carbon, carbon).ravel() & corrected

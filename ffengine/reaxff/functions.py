@@ -1,0 +1,27 @@
+"""Small functions that several terms share."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import hardtanh
+
+_EXPONENT_LIMIT = {torch.float64: 200.0, torch.float32: 40.0}
+
+
+def bounded_exp(x: Tensor) -> Tensor:
+    """exp(x), held where its square would overflow or underflow. ReaxFF's switches have saturated long before."""
+    limit = _EXPONENT_LIMIT[x.dtype]
+    return hardtanh(x, -limit, limit).exp()
+
+
+def coordination_switch(rising: Tensor, falling: Tensor) -> Tensor:
+    """(2 + eᵃ) / (1 + eᵃ + eᵇ), the form of f8, f9 and f11."""
+    shifted = bounded_exp(rising) + 1
+    return (shifted + 1) / (shifted + bounded_exp(falling))
+
+
+def product(factors: Tensor) -> Tensor:
+    """The product over a short first axis; quicker to differentiate than ``torch.prod``."""
+    result, *others = factors.unbind()
+    for other in others:
+        result = result * other
+    return result

@@ -1,0 +1,102 @@
+"""Which rows of a ReaxFF library apply to a set of elements. An element's *kind* is its place in that set."""
+
+from __future__ import annotations
+
+import itertools
+import warnings
+from collections.abc import Mapping
+
+import numpy as np
+from ase.data import chemical_symbols
+
+from ffengine.core.batch import Batch
+from ffengine.parsers.errors import FFEngineError, FFEngineWarning
+from ffengine.parsers.tables import ParameterTable
+from ffengine.reaxff import conventions
+
+
+class Layout:
+    """Look-up arrays indexed by kinds. They hold table rows, or -1 where the library has none."""
+
+    def __init__(self, tables: Mapping[str, ParameterTable], numbers: np.ndarray):
+        self.symbols = [chemical_symbols[number] for number in numbers]
+        self._kind = {symbol: kind for kind, symbol in enumerate(self.symbols)}
+        atoms = tables["atoms"]
+        self.atoms = self._look_up(atoms, 1)
+        self.bonds = self._look_up(tables["bonds"], 2)
+        self.off_diagonal = self._look_up(tables["off_diagonal"], 2)
+        self.angles = self._angle_rows(tables["angles"])
+        self.torsions = self._look_up(tables["torsions"], 4)
+        column = dict(zip(atoms.columns, atoms.values.T, strict=True))
+        role = column["hbond_role"][self.atoms].astype(int)
+        polar, hydrogen = role == conventions.ACCEPTOR_ROLE, role == conventions.HYDROGEN_ROLE
+        eligible = polar[:, None, None] & hydrogen[:, None] & polar
+        self.hydrogen_bonds = np.where(eligible, self._look_up(tables["hydrogen_bonds"], 3, reversible=False), -1)
+        self.masses = column["mass"][self.atoms]
+        self.shielded, self.inner_wall = self._van_der_waals_form(atoms, column)
+
+    def _matches(self, table: ParameterTable) -> list[tuple[int, list[int | slice]]]:
+        """Rows made of these elements, with their kinds; rows with wildcards come first, so the others replace them."""
+        rows = [row for row, key in enumerate(table.keys) if all(name in self._kind or name == "*" for name in key)]
+        rows.sort(key=lambda row: -table.keys[row].count("*"))
+        return [(row, [self._kind.get(name, slice(None)) for name in table.keys[row]]) for row in rows]
+
+    def _look_up(self, table: ParameterTable, width: int, reversible: bool = True) -> np.ndarray:
+        rows = np.full((len(self.symbols),) * width, -1)
+        for row, kinds in self._matches(table):
+            rows[tuple(kinds)] = row
+            if reversible:
+                rows[tuple(reversed(kinds))] = row
+        return rows
+
+    def _angle_rows(self, table: ParameterTable) -> np.ndarray:
+        """[kind, centre kind, kind, repeats]: every row for an angle counts."""
+        found: dict[tuple[int | slice, ...], list[int]] = {}
+        for row, kinds in self._matches(table):
+            for key in {tuple(kinds), tuple(reversed(kinds))}:
+                found.setdefault(key, []).append(row)
+        rows = np.full((len(self.symbols),) * 3 + (max(map(len, found.values()), default=1),), -1)
+        for key, repeats in found.items():
+            rows[key][: len(repeats)] = repeats
+        return rows
+
+    def _van_der_waals_form(self, atoms: ParameterTable, column: Mapping[str, np.ndarray]) -> tuple[bool, bool]:
+        """Whether distances are shielded, and whether there is an inner wall: the first element decides for all."""
+        forms = np.stack([column["gamma_w"] > 0.5, (column["r_core"] > 0.01) & (column["a_core"] > 0.01)], axis=1)
+        first = atoms.keys[0][0]
+        if not forms[0].any():
+            raise FFEngineError(
+                f"{atoms.sources[0]}: {first} has neither van der Waals shielding (gamma_w > 0.5) nor an inner wall"
+            )
+        differing = [
+            symbol for symbol, row in zip(self.symbols, self.atoms, strict=True) if any(forms[row] != forms[0])
+        ]
+        if differing:
+            warnings.warn(
+                f"The library mixes van der Waals forms: that of {', '.join(differing)} differs from that of its first "
+                f"element, {first} (shielding {'on' if forms[0, 0] else 'off'}, inner wall "
+                f"{'on' if forms[0, 1] else 'off'}). As in LAMMPS, the form of {first} applies to every pair.",
+                FFEngineWarning,
+                stacklevel=2,
+            )
+        return bool(forms[0, 0]), bool(forms[0, 1])
+
+    def check_covers(self, batch: Batch, kinds: np.ndarray, library: str, elements: list[str]) -> None:
+        """Refuse structures with an element, or a pair of elements, that the library does not describe."""
+        if (self.atoms < 0).any():
+            missing = ", ".join(symbol for symbol, row in zip(self.symbols, self.atoms, strict=True) if row < 0)
+            raise FFEngineError(
+                f"{batch.locate(int((self.atoms[kinds] < 0).argmax()))}: {library} has no parameters for {missing}; "
+                f"it covers {', '.join(elements)}. `ffengine libraries` lists other fields."
+            )
+        if (self.bonds >= 0).all():
+            return
+        counts = np.add.reduceat(np.eye(len(self.symbols), dtype=int)[kinds], batch.starts[:-1])
+        counts *= 1 + batch.pbc.any(axis=1, keepdims=True)  # a periodic atom meets its own images
+        for a, b in itertools.combinations_with_replacement(range(len(self.symbols)), 2):
+            present = (counts[:, a] > (a == b)) & (counts[:, b] > 0)
+            if self.bonds[a, b] < 0 and present.any():
+                raise FFEngineError(
+                    f"{batch.names[int(present.argmax())]}: {library} has no bond parameters for the pair "
+                    f"{self.symbols[a]}-{self.symbols[b]}. Add a bond row for it, or use another field."
+                )

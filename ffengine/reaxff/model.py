@@ -1,0 +1,103 @@
+"""The ReaxFF potential."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ffengine.core.batch import Batch
+from ffengine.core.energy import Energy, Term
+from ffengine.core.table_potential import Range, TablePotential
+from ffengine.parsers import Library
+from ffengine.parsers.errors import FFEngineError
+from ffengine.parsers.reaxff import reaxff_requirements, reaxff_tables, with_values
+from ffengine.reaxff import nonbonded, ranges
+from ffengine.reaxff.evaluation import Evaluation
+from ffengine.reaxff.field import Field
+from ffengine.reaxff.layout import Layout
+
+MAX_TAPER_RADIUS = 30.0  # Å
+
+
+class ReaxFF(TablePotential):
+    """A reactive force field from a library.
+
+    Forces are the exact gradient of the energy. With ``charge_response=False`` they are LAMMPS's instead, which
+    holds the charges fixed when it differentiates, and has one stray derivative for π bonds to heavy elements.
+    """
+
+    def __init__(self, library: Library, *, charge_response: bool = True):
+        super().__init__(library, reaxff_tables(library))
+        needs = reaxff_requirements(library)
+        if needs.charges == "acks2" or needs.low_gradient:
+            missing = "low-gradient dispersion" if needs.low_gradient else "ACKS2 charges"
+            raise FFEngineError(f"{library.name} needs {missing}, which ffengine does not evaluate. Use a QEq field.")
+        self.equilibrates_charges = needs.charges == "qeq"
+        self.charge_response = charge_response
+        self.elements = [symbol for (symbol,) in self.loaded["atoms"].keys]
+        self._field: tuple[object, Tensor, Field] | None = None
+
+    @property
+    def taper_radii(self) -> tuple[float, float]:
+        general = self.tables["general"].detach().flatten()
+        lower, upper = (
+            float(general[self.loaded["general"].columns.index(f"taper_{end}")]) for end in ("lower", "upper")
+        )
+        if not (lower < upper and 0 < upper <= MAX_TAPER_RADIUS):
+            raise FFEngineError(
+                f"{self.library.name}: the taper radii are {lower:g} and {upper:g} Å; the upper one must be the larger, "
+                f"and between 0 and {MAX_TAPER_RADIUS:g} Å"
+            )
+        return lower, upper
+
+    def interactions(self, batch: Batch) -> Energy:
+        layout, kinds = self._layout(batch)
+        evaluation = Evaluation(batch, self._field_for(layout, batch.first_order), kinds)
+        terms = evaluation.bond_terms(lammps_forces=not self.charge_response) | evaluation.angle_and_torsion_terms()
+        terms["hydrogen_bond"] = evaluation.hydrogen_bond_term()
+        terms["van_der_waals"], charges, potential = evaluation.pair_sums(
+            self.equilibrates_charges, self.charge_response
+        )
+        terms["coulomb"] = Term(nonbonded.coulomb_energy(charges, potential))
+        terms["polarization"] = Term(nonbonded.polarization_energy(charges, evaluation.atom))
+        return Energy(terms, charges, bond_orders=Term(evaluation.bonds.order, evaluation.bonds.atoms))
+
+    def ranges(self, table: str, row: int, elements: set[str]) -> dict[str, Range | str]:
+        values = self.tables[table][row].numpy(force=True)
+        return ranges.of_row(
+            table, self.loaded[table], values, covers_all_elements=elements >= {*self.elements} - {"X"}
+        )
+
+    def constrain(self, table: str, values: Tensor, start: Tensor, free: Tensor) -> Tensor:
+        if table != "atoms":
+            return values
+        return ranges.keep_charges_stable(values, start, free, self.loaded[table].columns)
+
+    def export_library(self, note: str | None = None) -> Library:
+        return with_values(self.library, self.current_tables(), note or self.provenance)
+
+    def _layout(self, batch: Batch) -> tuple[Layout, np.ndarray]:
+        key = (Layout, id(self.loaded))
+        if key not in batch.cache:
+            numbers, kinds = np.unique(batch.numbers, return_inverse=True)
+            layout = Layout(self.loaded, numbers)
+            layout.check_covers(batch, kinds, self.library.name, self.elements)
+            batch.cache[key] = layout, kinds, self.loaded  # holding the tables keeps their id from being reused
+        if not self.equilibrates_charges and batch.total_charge.any():
+            raise FFEngineError(
+                f"{batch.names[int((batch.total_charge != 0).argmax())]} has a net charge, but {self.library.name} "
+                "is a field without charges"
+            )
+        return batch.cache[key][:2]
+
+    def _field_for(self, layout: Layout, first_order: bool) -> Field:
+        """The coefficients, kept from the last call while no gradient must reach the parameters and none changed."""
+        if not first_order:
+            return Field(self, layout, self.taper_radii[1])
+        with torch.no_grad():
+            key, values = (layout.symbols, self.dtype, self.device), torch.cat([t.view(-1) for t in self.parameters()])
+            kept = self._field
+            if kept is None or kept[0] != key or not torch.equal(kept[1], values):
+                self._field = kept = key, values, Field(self, layout, self.taper_radii[1])
+        return kept[2]
