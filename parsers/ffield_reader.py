@@ -187,7 +187,7 @@ class _Reader:
         values = tuple(parse_number(c, f"a value of {what}", self.file, self._line, c.column) for c in cells[:count])
         if len(cells) < count or (len(cells) > count and is_number(cells[count])):
             found = sum(map(is_number, cells))
-            raise self._error(f"{what} needs {count} on this line, not {found} values; check the line and the counts")
+            raise self._error(f"{what} needs {count} values on this line, not {found}; check the line and the counts")
         return values
 
     def _count(self, title: str) -> int:
@@ -233,6 +233,8 @@ def _deal_into_sections(tables: dict[str, list[Row]]) -> dict[str, list[Row]]:
     for table, rows in tables.items():
         for kind, columns in section_columns(table).items():
             positions = [COLUMNS[table].index(column) for column in columns]
+            if table in ("off_diagonal", "angles", "torsions"):
+                sections[kind] = []  # SEAMM needs these even when they are empty
             seen: Counter[Key] = Counter()
             for row in rows:
                 row = replace(row, values=tuple(row.values[position] for position in positions))

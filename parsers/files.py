@@ -34,10 +34,10 @@ def read_text(path: str | PathLike[str], max_bytes: int = MAX_FILE_BYTES) -> str
 def write_atomically(path: str | PathLike[str], data: str | bytes) -> None:
     """Write a file completely or leave it untouched. Text is UTF-8; missing folders are created."""
     target = Path(os.path.realpath(path))
-    if target.exists() and not target.is_file():
-        raise FFEngineError(f"cannot write {path}: it is not a regular file. Give a file name.")
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    draft = target.parent / f".{uuid.uuid4().hex}.tmp"
     try:
+        if target.exists() and not target.is_file():
+            raise FFEngineError(f"cannot write {path}: it is not a regular file. Give a file name.")
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("xb") as stream:

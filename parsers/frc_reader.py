@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import cast
 
@@ -21,6 +23,7 @@ from ffengine.parsers.schema import JSON_KINDS, LAYOUTS, has_rows
 
 MAX_INCLUDE_DEPTH = 16
 SEAMM_FOLDERS = ("~/.seamm.d/data/Forcefields", "~/SEAMM/data/Forcefields")
+_HEADING = re.compile(r"\s*!\s*Ver")
 
 
 @dataclass(slots=True)
@@ -112,14 +115,18 @@ class _Splicer:
 
 
 def _reinterpret_hash(line: _Line) -> _Line:
-    """A '#' line that is no regular header: a loosely typed header of a known kind, or else a comment."""
-    words = line.raw.strip()[1:].partition("!")[0].split()
+    """A '#' line that is no regular header: a comment, unless it comes close to a header of a known kind."""
+    text = line.raw.strip()[1:]
+    words = text.partition("!")[0].split()
     if words and (has_rows(words[0]) or words[0] == "reference"):
-        if len(words) == 2 and (words[0] != "reference" or words[1].isdigit()):
+        spaced = text[0].isspace()
+        if len(words) == 2 and not spaced:
             return replace(line, role="header", raw="#" + " ".join(words))
-        if line.raw.strip().startswith("#" + words[0]):
-            raise line.error(f"a header needs exactly one label, as in '#{words[0]} name'; begin a note with '!'")
-    return replace(line, role="note", raw="!" + line.raw.strip()[1:])
+        if len(words) == 2 or not spaced:
+            raise line.error(
+                f"a header is '#{words[0]}', with no space after '#', and exactly one label; begin a note with '!'"
+            )
+    return replace(line, role="note", raw="!" + text)
 
 
 def _open_section(line: _Line) -> Section:
@@ -168,6 +175,8 @@ def _refuse_swallowed_rows(sections: list[Section], bodies: list[list[_Line]]) -
         if section.kind in LAYOUTS or section.kind == "define":
             table = section
         elif section.kind in {"end", "version", "reference", *JSON_KINDS, *listed}:
+            table = None
+        elif any(_HEADING.match(line.raw) for line in takewhile(lambda line: line.role != "row", lines)):
             table = None
         elif table and (row := next((line for line in lines if line.role == "row"), None)):
             try:

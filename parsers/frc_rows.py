@@ -16,7 +16,9 @@ _NOTE = re.compile(r"\s[!#]")
 def parse_row(kind: str, text: str, file: str, line: int) -> list[Row | Text]:
     """A line that begins with a version and a reference, as a row. A note at its end becomes a comment before it."""
     described = kind != "define" and layout_of(kind).described
-    note = None if described else _NOTE.search(text)
+    note = _NOTE.search(text)
+    if note and described and len(text[: note.start()].split()) >= len(column_titles(kind)):
+        note = None  # part of the description
     notes = [Text("!" + text[note.end() :].rstrip(), file=file, line=line)] if note else []
     text = text[: note.start()] if note else text
     version, reference, *cells = text.split()

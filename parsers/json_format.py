@@ -15,7 +15,7 @@ from ffengine.parsers.patterns import pattern_row
 from ffengine.parsers.schema import JSON_KINDS, LAYOUTS, OWN_FORMAT, has_rows, layout_of
 
 FORMAT_NAME = "ffengine-library"
-_TYPE_NAMES = {str: "a string", list: "a list", dict: "an object", int: "a whole number"}
+_TYPE_NAMES = {str: "a string", list: "a list", dict: "an object"}
 _WORD = re.compile(r"[^\s!#]\S*")
 _TEXT = re.compile(r"[^\s#][^\n\r]*|#include\s+local:[^\n\r]*\smissing_ok")
 
@@ -56,7 +56,7 @@ def read_json(text: str, file: str) -> list[Section]:
         found = "a ReaxFF-nn library, which ffengine cannot read" if networks else "not an ffengine library"
         raise ParseError(f'this JSON is {found}; give a .frc, an ffield, or JSON with "format": "{FORMAT_NAME}"', file)
     fields = _Fields(document, file, ("format", "format_version", "sections"))
-    if fields.get("format_version", int) != OWN_FORMAT:
+    if fields.number("format_version") != OWN_FORMAT:
         raise fields.error(f"the format version is {document['format_version']}, not {OWN_FORMAT}; upgrade ffengine")
     return [
         _section(fields.child(item, ("kind", "label", "priority", "body"))) for item in fields.get("sections", list)
@@ -133,9 +133,12 @@ def _row(section: Section, fields: _Fields) -> Row:
         cells = fields.child(members, layout.names)
         columns = layout.columns[: len(members)] if len(members) == layout.short_width else layout.columns
         values = [cells.word(members.get(c.name), c.name) if c.is_text else cells.number(c.name) for c in columns]
+    reference = fields.get("reference", str)
+    if not re.fullmatch("[0-9]+", reference):
+        raise fields.error('"reference" must be the number of a reference, such as "1"; correct it')
     return Row(
         fields.word(version, '"version"'),
-        fields.word(fields.members.get("reference"), '"reference"'),
+        reference,
         tuple(fields.word(name, "a name") for name in key),
         tuple(values),
         " ".join(fields.get("comment", str, "").split()),

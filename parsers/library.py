@@ -12,7 +12,7 @@ from ffengine.parsers.errors import FFEngineError, ParseError
 from ffengine.parsers.model import Key, Row, Section, parse_version
 from ffengine.parsers.modifiers import Modifiers
 from ffengine.parsers.reaxff_columns import GENERAL
-from ffengine.parsers.schema import JSON_KINDS, LAYOUTS, Column, canonical_key, has_rows, layout_of
+from ffengine.parsers.schema import JSON_KINDS, LAYOUTS, Column, canonical_key, has_rows, layout_of, swap_halves
 from ffengine.parsers.tables import ParameterTable
 from ffengine.parsers.units import conversion_factor
 
@@ -210,15 +210,16 @@ def _checked(section: Section) -> Section:
                 modifiers.read(item)
             first = seen.setdefault((canonical_key(section.kind, item.key), item.age), item)
             if first is not item:
-                _require_agreement(first, item, mirrored=bool(modifiers and modifiers.layout.mirrored))
+                _require_agreement(first, item, modifiers)
                 continue
         body.append(item)
     return replace(section, body=tuple(body))
 
 
-def _require_agreement(first: Row, second: Row, mirrored: bool) -> None:
-    half = len(second.values) // 2 if mirrored and first.key != second.key else 0
-    if first.values != second.values[half:] + second.values[:half]:
+def _require_agreement(first: Row, second: Row, modifiers: Modifiers | None) -> None:
+    a, b = (modifiers.read(row) if modifiers else row.values for row in (first, second))
+    turned = modifiers and modifiers.layout.mirrored and first.key != second.key
+    if a != (swap_halves(b) if turned else b):
         raise second.error(
             f"{' '.join(second.key)} has other values, under the same version {second.version}, at {first.source}; "
             "remove one row or give it a higher version"
@@ -242,5 +243,4 @@ def _resolve(section: Section, rows: list[Row]) -> list[Entry]:
 
 
 def _mirror(values: Mapping[str, Any]) -> dict[str, Any]:
-    numbers, half = list(values.values()), len(values) // 2
-    return dict(zip(values, numbers[half:] + numbers[:half], strict=True))
+    return dict(zip(values, swap_halves(tuple(values.values())), strict=True))

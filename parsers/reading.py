@@ -10,7 +10,7 @@ from ffengine.parsers.errors import FFEngineWarning, ParseError
 from ffengine.parsers.ffield_reader import read_ffield, title_length
 from ffengine.parsers.files import read_text
 from ffengine.parsers.frc_reader import read_frc
-from ffengine.parsers.json_format import read_json
+from ffengine.parsers.json_format import FORMAT_NAME, read_json
 from ffengine.parsers.library import Library
 from ffengine.parsers.model import Section
 from ffengine.parsers.reaxff import check_reaxff
@@ -47,7 +47,7 @@ def _sections(text: str, file: str) -> list[Section]:
         return read_frc(text, file)
     if title_length(text) is not None:
         return read_ffield(text, file)
-    if text.lstrip().startswith("{"):
+    if text.lstrip().startswith("{") or f'"{FORMAT_NAME}"' in text:
         return read_json(text, file)
     raise ParseError(
         f"this {'is not a parameter file' if text.strip() else 'file is empty'}; give a SEAMM .frc file (with a "

@@ -9,10 +9,10 @@ from datetime import date
 
 from ffengine.parsers.errors import FFEngineError
 from ffengine.parsers.frc_writer import framed, new_table
-from ffengine.parsers.library import Library
+from ffengine.parsers.library import Entry, Library
 from ffengine.parsers.model import Key, Row, Section, parse_version, reference_section
 from ffengine.parsers.modifiers import Modifiers
-from ffengine.parsers.schema import LAYOUTS
+from ffengine.parsers.schema import LAYOUTS, swap_halves
 from ffengine.parsers.units import conversion_factor
 
 Changes = Mapping[str, Mapping[Key, Mapping[str, float]]]  # kind -> key -> column -> value
@@ -24,32 +24,28 @@ def revise(library: Library, changes: Changes, note: str) -> Library:
     Columns that are left out, or equal to the present value, keep their digits. A new key needs every column, and joins
     the last section of its kind. Each new row goes into the section of the row that it supersedes.
     """
-    sections = {(s.kind, s.label, i if s.kind in ("end", "version") else 0): s for i, s in enumerate(_framed(library))}
     numbers = {row.reference for section in library.sections for row in section.rows} | set(library.references)
     reference = str(1 + max((int(n) for n in numbers if n.isdecimal() and len(n) < 10), default=0))
     blank = Row(_next_version(library), reference, (), (), file=f"{library.name}, reference {reference}")
-    *opening, closing = sections
-    additions: dict[tuple[str, str, int], list[Row]] = {}
+    additions: dict[tuple[str, str], list[Row]] = {}
     for kind, rows in changes.items():
+        modifiers = {section.label: Modifiers(section) for section in library.selected(kind)}
         for key, values in rows.items():
-            entry = library.find(kind, key)
-            if entry and all(entry.values.get(name) == value for name, value in values.items()):
-                continue
-            place = (kind, entry.label if entry else _label_for_new_rows(library, kind), 0)
-            if place not in sections:
-                sections[place] = new_table(kind, place[1], ())
-                opening.insert(next((i for i, p in enumerate(opening) if p[0] == "reference"), len(opening)), place)
-            row = _new_row(library, sections[place], replace(blank, key=key), values)
-            additions.setdefault(place, []).append(row)
+            old = library.find(kind, key)
+            if old is None or any(old.values.get(name) != value for name, value in values.items()):
+                label = old.label if old else _label_for_new_rows(library, kind)
+                converter = modifiers.get(label) or Modifiers(Section(kind))
+                additions.setdefault((kind, label), []).append(
+                    _new_row(old, converter, replace(blank, key=key), values)
+                )
     if not additions:
         return library
-    revised = [replace(sections[p], body=(*sections[p].body, *additions.get(p, ()))) for p in opening]
+    *opening, closing = framed(library.standalone_sections())
+    sections = [replace(s, body=(*s.body, *additions.pop((s.kind, s.label), ()))) for s in opening]
+    first_reference = next((i for i, section in enumerate(sections) if section.kind == "reference"), len(sections))
+    sections[first_reference:first_reference] = [new_table(*header, rows) for header, rows in additions.items()]
     cited = reference_section(reference, note, ["@Author ffengine", f"@Date {date.today()}"])
-    return Library([*revised, cited, sections[closing]], library.path)
-
-
-def _framed(library: Library) -> list[Section]:
-    return framed(library.standalone_sections())
+    return Library([*sections, cited, closing], library.path)
 
 
 def _next_version(library: Library) -> str:
@@ -63,20 +59,19 @@ def _next_version(library: Library) -> str:
 
 
 def _label_for_new_rows(library: Library, kind: str) -> str:
-    homes = [section for parent in (*LAYOUTS[kind].follows, kind) for section in library.selected(parent)]
+    parents = (*LAYOUTS[kind].follows, kind) if kind in LAYOUTS else ()
+    homes = [section for parent in parents for section in library.selected(parent)]
     if not homes:
-        raise FFEngineError(f"{library.name} has no #{kind} section to take new rows; add one to its #define")
+        raise FFEngineError(f"{library.name} has no #{kind} table to take new rows; add one to its #define")
     return homes[-1].label
 
 
-def _new_row(library: Library, section: Section, row: Row, values: Mapping[str, float]) -> Row:
-    modifiers = Modifiers(section)
+def _new_row(old: Entry | None, modifiers: Modifiers, row: Row, values: Mapping[str, float]) -> Row:
     columns = modifiers.layout.columns
-    what = f"{section.kind} {' '.join(row.key)}"
+    what = f"{modifiers.kind} {' '.join(row.key)}"
     for name, value in values.items():
         if name not in [column.name for column in columns if not column.is_text] or not math.isfinite(value):
             raise FFEngineError(f"cannot set {name} of {what} to {value}: give a finite value for a numeric column")
-    old = library.find(section.kind, row.key)
     if old is None and set(values) != set(modifiers.layout.names):
         raise FFEngineError(f"the new row {what} needs a number for each of {', '.join(modifiers.layout.names)}")
 
@@ -88,10 +83,11 @@ def _new_row(library: Library, section: Section, row: Row, values: Mapping[str, 
     if old is None:
         return replace(row, values=cells)
 
+    # A cell that comes out as it did before keeps the digits of the old row, which no conversion has touched.
     before = modifiers.write(list(old.file_values.values()), row)
     digits = (old.row.values * 2)[: len(cells)] if modifiers.layout.mirrored else old.row.values
     if modifiers.layout.mirrored and old.row.key != row.key:
-        digits = digits[len(cells) // 2 :] + digits[: len(cells) // 2]
+        digits = swap_halves(digits)
     elif not modifiers.layout.mirrored:
         row = replace(row, key=old.row.key)  # SEAMM does not match ReaxFF keys in reverse
     kept = [digits[i : i + 1] if cell == before[i] else (cell,) for i, cell in enumerate(cells)]

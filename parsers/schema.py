@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from ffengine.parsers.model import Key
 from ffengine.parsers.reaxff_columns import GENERAL, OFFSETS, REPEATED_ANGLES, SECTIONS, section_columns
@@ -159,6 +160,11 @@ def layout_of(kind: str, key_length: int | None = None) -> Layout:
 
 def canonical_key(kind: str, key: Key) -> Key:
     return layout_of(kind, len(key)).canonical(key) if kind in LAYOUTS else key
+
+
+def swap_halves(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The values of a mirrored row, for the reversed key."""
+    return values[len(values) // 2 :] + values[: len(values) // 2]
 
 
 def has_rows(kind: str) -> bool:

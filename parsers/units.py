@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import unicodedata
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -28,7 +29,7 @@ _SPELLINGS = {
     "J joule": _Quantity(units.J, _ENERGY),
     "hartree Hartree E_h Eh": _Quantity(units.Hartree, _ENERGY),
     "rydberg Ry": _Quantity(units.Rydberg, _ENERGY),
-    "\u00c5 \u212b angstrom Angstrom ångström": _Quantity(1.0, _LENGTH),
+    "Å angstrom Angstrom ångström": _Quantity(1.0, _LENGTH),
     "nm nanometer": _Quantity(10.0, _LENGTH),
     "pm picometer": _Quantity(0.01, _LENGTH),
     "bohr Bohr": _Quantity(units.Bohr, _LENGTH),
@@ -68,7 +69,7 @@ class _Evaluate(Transformer):
 
 def _evaluate(unit: str) -> _Quantity:
     try:
-        quantity = parser("units", _Evaluate).parse(unit or "1")
+        quantity = parser("units", _Evaluate).parse(unicodedata.normalize("NFC", unit) or "1")
     except FFEngineError:
         raise
     except (LarkError, ArithmeticError, ValueError):
