@@ -172,11 +172,10 @@ def _refuse_swallowed_rows(sections: list[Section], bodies: list[list[_Line]]) -
     listed = {row.key[0] for section in sections if section.kind == "define" for row in section.rows}
     table = None
     for section, lines in zip(sections, bodies, strict=True):
+        has_heading = any(_HEADING.match(line.raw) for line in takewhile(lambda line: line.role != "row", lines))
         if section.kind in LAYOUTS or section.kind == "define":
             table = section
-        elif section.kind in {"end", "version", "reference", *JSON_KINDS, *listed}:
-            table = None
-        elif any(_HEADING.match(line.raw) for line in takewhile(lambda line: line.role != "row", lines)):
+        elif has_heading or section.kind in {"end", "version", "reference", *JSON_KINDS, *listed}:
             table = None
         elif table and (row := next((line for line in lines if line.role == "row"), None)):
             try:

@@ -15,7 +15,7 @@ from ffengine.parsers.patterns import pattern_row
 from ffengine.parsers.schema import JSON_KINDS, LAYOUTS, OWN_FORMAT, has_rows, layout_of
 
 FORMAT_NAME = "ffengine-library"
-_TYPE_NAMES = {str: "a string", list: "a list", dict: "an object"}
+_TYPE_NAMES: dict[type, str] = {str: "a string", list: "a list", dict: "an object"}
 _WORD = re.compile(r"[^\s!#]\S*")
 _TEXT = re.compile(r"[^\s#][^\n\r]*|#include\s+local:[^\n\r]*\smissing_ok")
 

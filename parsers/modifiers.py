@@ -55,7 +55,8 @@ class Modifiers:
 
     def __init__(self, section: Section) -> None:
         self.kind = section.kind
-        self.layout = layout_of(section.kind, next((len(row.key) for row in section.rows), None))
+        typed = any(line.text.startswith("@type") for line in section.texts)
+        self.layout = layout_of(section.kind, None if typed else next((len(row.key) for row in section.rows), None))
         self.combination: str | None = None
         self.equations: dict[str, str] = {}
         self._form: _Form | None = None
@@ -67,6 +68,8 @@ class Modifiers:
 
     def read(self, row: Row) -> tuple[Any, ...]:
         """Every column of the row. Mirrored halves are filled in, and an absent cutoff is infinite."""
+        if len(row.key) != self.layout.key_length:
+            raise row.error(f"the rows of this #{self.kind} section name {self.layout.key_length} types; correct it")
         values, missing = row.values, len(self._factors) - len(row.values)
         if missing:
             values = values * 2 if self.layout.mirrored else values + (math.inf,) * missing

@@ -3,6 +3,7 @@
 import subprocess
 import warnings
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
@@ -98,10 +99,12 @@ def line_of(text, part):
     return text[: text.index(part)].count("\n") + 1
 
 
+@cache
 def shipped(name="CHO_cho_2008"):
     return read_library(find_library(name))
 
 
+@cache
 def published(relative):
     """A reference file, without the warning that the leftover angle of LAMMPS's RDX field draws."""
     with warnings.catch_warnings():

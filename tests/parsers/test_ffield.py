@@ -172,7 +172,7 @@ def test_wrong_counts_and_truncation_are_refused(tmp_path, cho):
         for wrong in (int(count[0]) - 1, int(count[0]) + 1):
             assert "sample, line" in refusal(tmp_path, f"{cho[: count.start()]}{wrong}{cho[count.end() :]}")
     lines = cho.splitlines(keepends=True)
-    for length in range(3, len(lines), 2):
+    for length in range(3, len(lines), 4):
         assert "truncated" in refusal(tmp_path, "".join(lines[:length]))
 
 

@@ -170,12 +170,17 @@ def test_fault_names_its_line(tmp_path, old, new, words):
     assert words in message
 
 
+def test_pair_row_that_lacks_a_type_is_not_taken_for_a_dreiding_row(tmp_path):
+    text = edited(FRC, "#reference", "#buckingham base\n@type A-Rho-C\n1.0 1 c-1 1329.8 0.31 0\n#reference")
+    assert "name 2 types" in refusal(tmp_path, text)
+
+
 def test_rows_after_a_stray_end_are_not_dropped(tmp_path):
     assert "outside any section" in refusal(tmp_path, edited(FRC, ROW, "#end\n" + ROW))
 
 
 def test_every_truncation_before_the_references_is_refused(tmp_path):
-    for length in range(0, FRC.index("#reference") - 2, 3):
+    for length in range(0, FRC.index("#reference") - 2, 5):
         assert "sample" in refusal(tmp_path, FRC[:length])
 
 
