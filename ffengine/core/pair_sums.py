@@ -23,7 +23,8 @@ from ffengine.core.batch import Batch
 from ffengine.core.charge_solvers import LARGEST_DENSE, DenseSolver, Predictor, SparseSolver
 from ffengine.core.compiled import to_array, to_tensor
 from ffengine.core.energy import Term
-from ffengine.core.geometry import separations, take
+from ffengine.core.fusion import fused
+from ffengine.core.geometry import add_at, take
 from ffengine.core.neighbours import Neighbours
 from ffengine.core.pair_tables import TabulatedPairs
 
@@ -45,20 +46,18 @@ def direct_sums(
     batch: Batch,
     neighbours: Neighbours,
     sites: Tensor,
-    formula: Callable[[Tensor, np.ndarray], tuple[Tensor, Tensor]],
+    formula: Callable[[Tensor, Tensor, np.ndarray], tuple[Tensor, Tensor]],
     equilibration: Equilibration | None,
-    dtype: torch.dtype,
 ) -> PairSums:
-    """The torch route. The formula takes the distances and the atoms, [2, pairs]."""
+    """The torch route. The formula takes the sites' positions, [3, sites], and the pairs as sites and as atoms."""
     site_pairs = neighbours.select(batch, sites, np.zeros_like(batch.numbers), np.full((1, 1), neighbours.cutoff))
     atom_pairs = neighbours.atom[site_pairs]
-    pairs = to_tensor(atom_pairs, sites)
-    distances = separations(sites, to_tensor(site_pairs, sites), dtype)[1]
-    energies, couplings = formula(distances, atom_pairs)
+    pairs, indices = to_tensor(atom_pairs, sites), (to_tensor(site_pairs, sites), atom_pairs)
+    energies, couplings = formula(sites.T, *indices)
     if equilibration is None:
         return PairSums(Term(energies, pairs), *sites.new_zeros(2, batch.n_atoms))
     couplings, hardness = couplings.double(), equilibration.hardness.double()
-    solved_couplings = couplings if equilibration.response else formula(distances.detach(), atom_pairs)[1].double()
+    solved_couplings = couplings if equilibration.response else formula(sites.T.detach(), *indices)[1].double()
     if np.diff(batch.starts).max() <= LARGEST_DENSE:
         solve = DenseSolver(batch, pairs, couplings.detach(), hardness.detach()).solve
     else:
@@ -72,10 +71,17 @@ def direct_sums(
 
     totals, right_side = to_tensor(batch.total_charge, sites), -equilibration.electronegativity.double()
     charges = _Solve.apply(solved_couplings, hardness, right_side, totals, pairs, solve)
-    potential = torch.zeros_like(charges).index_add(
-        0, pairs.view(-1), (take(charges, pairs.flip(0)) * couplings).view(-1)
-    )
-    return PairSums(Term(energies, pairs), charges, potential)
+    return PairSums(Term(energies, pairs), charges, _potential(couplings, pairs, charges))
+
+
+@fused
+def _potential(couplings: Tensor, pairs: Tensor, charges: Tensor) -> Tensor:
+    return add_at(couplings * take(charges, pairs.flip(0)), pairs, charges)
+
+
+@fused
+def _coupling_gradient(pairs: Tensor, adjoint: Tensor, solution: Tensor) -> Tensor:
+    return -(take(adjoint, pairs) * take(solution, pairs.flip(0))).sum(0)
 
 
 class _Solve(torch.autograd.Function):
@@ -94,8 +100,7 @@ class _Solve(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> Any:
         couplings, hardness, totals, pairs, solution = ctx.saved_tensors
         adjoint = _Solve.apply(couplings, hardness, gradient, torch.zeros_like(totals), pairs, ctx.solve)
-        coupling_gradient = -(take(adjoint, pairs) * take(solution, pairs.flip(0))).sum(0)
-        return coupling_gradient, -adjoint * solution, adjoint, None, None, None
+        return _coupling_gradient(pairs, adjoint, solution), -adjoint * solution, adjoint, None, None, None
 
 
 def tabulated_sums(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -38,6 +38,11 @@ class Potential(torch.nn.Module):
         energy = self.interactions(batch)
         energy.terms["offset"] = Term(self.offsets[torch.as_tensor(batch.numbers)])
         return energy
+
+    def energy_groups(self, frames: Sequence[Atoms]) -> list[Hashable] | None:
+        """For a model whose energies compare only within groups, such as one molecule's conformers: each frame's
+        group. None if all energies compare, given per-element offsets."""
+        return None
 
     @property
     def device(self) -> torch.device:

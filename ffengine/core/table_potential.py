@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from ase import Atoms
 from ase.data import atomic_numbers, chemical_symbols
 from torch import Tensor
 
@@ -48,6 +50,10 @@ class TablePotential(Potential):
             self.offsets[atomic_numbers[symbol]] = energy
         self.provenance = "Values changed with ffengine."
 
+    def prepared(self, frames: Sequence[Atoms], has_forces: bool) -> TablePotential:
+        """The model that a fit to these frames starts from: this one, or one with the rows that they need."""
+        return self
+
     def ranges(self, table: str, row: int, elements: set[str]) -> dict[str, Range | str]:
         """For each column of a row, its range in a fit to data of these elements, or the reason why it cannot move."""
         raise NotImplementedError
@@ -87,15 +93,28 @@ class TablePotential(Potential):
         return [*super()._float64_tensors(), *self.tables.values()]
 
 
+class Rows(NamedTuple):
+    """The coefficients of some interactions, not yet gathered: the form in which a fused formula takes them."""
+
+    names: tuple[str, ...]
+    matrix: Tensor
+    chosen: Tensor
+
+    def gather(self) -> SimpleNamespace:
+        return SimpleNamespace(**dict(zip(self.names, take(self.matrix, self.chosen).unbind(), strict=True)))
+
+
 class Coefficients:
-    """Named values for each kind of interaction, stacked so that one gather fetches them all."""
+    """Named values, each [copies, kinds], for each kind of interaction."""
 
     def __init__(self, columns: Mapping[str, Tensor], dtype: torch.dtype):
-        stacked = torch.stack(torch.broadcast_tensors(*columns.values()))
-        self._names, self._matrix = tuple(columns), stacked.flatten(1).to(dtype)
-        self.n_copies, self._n_kinds = stacked.shape[1:]
+        stacked = torch.stack(torch.broadcast_tensors(*columns.values()), dim=-1)
+        self._names, self._matrix = tuple(columns), stacked.flatten(0, 1).to(dtype).T
+        self.n_copies, self._n_kinds = stacked.shape[:2]
+
+    def rows(self, kinds: Tensor, structures: Tensor | None = None) -> Rows:
+        """The values for each interaction; ``structures`` picks the copy where there is one per structure."""
+        return Rows(self._names, self._matrix, kinds if structures is None else kinds + self._n_kinds * structures)
 
     def take(self, kinds: Tensor, structures: Tensor | None = None) -> SimpleNamespace:
-        """The values for each interaction; ``structures`` picks the copy where there is one per structure."""
-        index = kinds if structures is None else kinds + self._n_kinds * structures
-        return SimpleNamespace(**dict(zip(self._names, take(self._matrix, index).unbind(), strict=True)))
+        return self.rows(kinds, structures).gather()

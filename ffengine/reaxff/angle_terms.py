@@ -3,9 +3,7 @@
 from types import SimpleNamespace
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
-from torch.nn.functional import hardtanh
 
 from ffengine.reaxff.bond_orders import Bonds, Coordination
 from ffengine.reaxff.conventions import PI
@@ -28,14 +26,14 @@ def centre_factors(bonds: Bonds, state: Coordination, atom: SimpleNamespace) -> 
 
     SBO2 rises from 0 to 2 as SBO^p_val9 up to SBO = 1, and as 2 − (2 − SBO)^p_val9 beyond.
     """
-    saturation = 1 - bounded_exp(-bonds.sum_at_atoms(bonds.order.square().square().square()))
+    saturation = 1 - bounded_exp(-bonds.sum_at_atoms(bonds.order**8))
     vacancies = state.angle_excess + atom.p_val8 * state.short_of_pairs * state.lone_pairs
     past_middle = bonds.sum_at_atoms(bonds.pi + bonds.pipi) - saturation * vacancies - 1
-    side = torch.where(past_middle > 0, 1.0, -1.0).to(past_middle.dtype)
-    from_end = (atom.p_val9 * hardtanh(1 - side * past_middle, 1e-18, 2.0).log()).exp()
+    side = 2 * (past_middle > 0) - 1
+    from_end = (atom.p_val9 * (1 - side * past_middle).clamp(min=1e-18).log()).exp()
     opening = 1 - (-atom.p_val10 * (side * from_end + (1 - side))).exp()
     f9 = coordination_switch(-atom.p_pen3 * state.excess, atom.p_pen4 * state.excess)
-    coalition_switch = torch.sigmoid(atom.p_coa2 * (atom.valency_boc - state.total))
+    coalition_switch = (atom.p_coa2 * (atom.valency_boc - state.total)).sigmoid()
     return Centre(opening, state.angle_excess, f9, coalition_switch, atom.p_val3, atom.p_val5)
 
 

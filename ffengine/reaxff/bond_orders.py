@@ -7,9 +7,8 @@ from types import SimpleNamespace
 
 import torch
 from torch import Tensor
-from torch.nn.functional import hardtanh
 
-from ffengine.core.geometry import take
+from ffengine.core.geometry import add_at, take
 from ffengine.reaxff.conventions import NEGLIGIBLE_ORDER
 from ffengine.reaxff.functions import bounded_exp, product
 
@@ -19,14 +18,15 @@ class Bonds:
     """Corrected bond orders, one per bond."""
 
     atoms: Tensor  # [2, bonds]
-    n_atoms: int
+    per_atom: Tensor  # anything with one entry per atom
     order: Tensor
     sigma: Tensor
     pi: Tensor
     pipi: Tensor
 
     def sum_at_atoms(self, values: Tensor) -> Tensor:
-        return sum_at_atoms(values, self.atoms, self.n_atoms)
+        """Add each bond's value to both of its atoms; ``values`` of shape [2, bonds] give each end its own."""
+        return add_at(values, self.atoms, self.per_atom)
 
 
 @dataclass
@@ -40,41 +40,38 @@ class Coordination:
     short_of_pairs: Tensor  # whether Δe mod 2 is negative
 
 
-def sum_at_atoms(values: Tensor, bonded: Tensor, n_atoms: int) -> Tensor:
-    """Add each bond's value to both of its atoms; ``values`` of shape [2, bonds] give each end its own."""
-    return values.new_zeros(n_atoms).scatter_add(0, bonded.view(-1), values.expand(2, -1).reshape(-1))
-
-
 def uncorrected_orders(distance: Tensor, p: SimpleNamespace) -> Tensor:
     """BO′ = exp(p_bo1 (r/r_σ)^p_bo2) and its π and ππ analogues, stacked (CvG eq. 2)."""
     decay, power = torch.stack([p.p_bo1, p.p_bo3, p.p_bo5]), torch.stack([p.p_bo2, p.p_bo4, p.p_bo6])
     log_radius = torch.stack([p.log_r_sigma, p.log_r_pi, p.log_r_pipi])
     height = torch.stack([p.height_sigma, p.height_pi, p.height_pipi])
-    return height * hardtanh(decay * bounded_exp(power * (distance.log() - log_radius)), -40.0, 40.0).exp()
+    return height * (decay * bounded_exp(power * (distance.log() - log_radius))).clamp(-40.0, 40.0).exp()
 
 
-def corrected_orders(distance: Tensor, bonded: Tensor, p: SimpleNamespace, atom: SimpleNamespace) -> Bonds:
-    """BO = BO′ f1 f4 f5, and BO_π = BO′_π f1² f4 f5 (CvG eq. 3, 4). Pairs under the cutoff get zero."""
-    n_atoms = len(atom.valency)
+def corrected_orders(distance: Tensor, bonded: Tensor, p: SimpleNamespace, atom: SimpleNamespace) -> Tensor:
+    """BO = BO′ f1 f4 f5 with its σ, π and ππ parts, stacked; BO_π = BO′_π f1² f4 f5 (CvG eq. 3, 4).
+
+    Pairs under the cutoff get zero.
+    """
     sigma, pi, pipi = uncorrected_orders(distance, p).unbind()
     order = sigma + pi + pipi - p.order_cutoff
-    is_bond = (order >= 0).to(order.dtype)
+    is_bond = order >= 0
     order = order * is_bond
-    total = sum_at_atoms(order, bonded, n_atoms)
+    total = add_at(order, bonded, atom.valency)
     shortfall = atom.valency - total
     per_atom = [bounded_exp(atom.p_boc1 * shortfall), bounded_exp(atom.p_boc2 * shortfall), total - atom.valency_boc]
     exp_boc1, exp_boc2, excess_boc = (take(values, bonded) for values in per_atom)
 
-    f3 = exp_boc2.mean(0).log() * (-p.correct_overcoordination / p.p_boc2)
+    f3 = -exp_boc2.mean(0).log() * p.correct_overcoordination / p.p_boc2
     valency_and_f2 = take(atom.valency, bonded) + exp_boc1.sum(0)
     f1 = (valency_and_f2 / (valency_and_f2 + f3)).mean(0)
-    f4_f5 = product(torch.sigmoid(p.p_boc3 * (p.p_boc4 * order.square() - excess_boc) - p.p_boc5))
+    f4_f5 = product((p.p_boc3 * (p.p_boc4 * order.square() - excess_boc) - p.p_boc5).sigmoid())
 
     factor = f1 * f4_f5
     pi_factor = factor * f1 * is_bond
     order, pi, pipi = order * factor, pi * pi_factor, pipi * pi_factor
-    order, sigma = (torch.threshold(x, NEGLIGIBLE_ORDER, 0.0) for x in (order, order - pi - pipi))
-    return Bonds(bonded, n_atoms, order, sigma, pi.relu(), pipi.relu())
+    orders = torch.stack([order, order - pi - pipi, pi, pipi])
+    return orders * (orders > NEGLIGIBLE_ORDER)
 
 
 def coordination(bonds: Bonds, atom: SimpleNamespace) -> Coordination:

@@ -2,7 +2,6 @@
 
 from types import SimpleNamespace
 
-import torch
 from torch import Tensor
 
 from ffengine.core.geometry import take
@@ -10,29 +9,27 @@ from ffengine.reaxff.bond_orders import Bonds, Coordination
 from ffengine.reaxff.conventions import NEGLIGIBLE_ORDER
 from ffengine.reaxff.functions import bounded_exp
 
-TRIPLE_BOND_MIN_ORDER = 1.0
-C2_MIN_ORDER = 1.6  # −Δ − 0.04 Δ⁴ never exceeds 1.39, so weaker bonds cannot reach the C2 threshold
-
 
 def bond_energy(bonds: Bonds, p: SimpleNamespace) -> Tensor:
     """E = −De_σ BO_σ exp(p_be1 (1 − BO_σ^p_be2)) − De_π BO_π − De_ππ BO_ππ (CvG eq. 6)."""
-    power = (p.p_be2 * torch.threshold(bonds.sigma, NEGLIGIBLE_ORDER, NEGLIGIBLE_ORDER).log()).exp()
+    power = (p.p_be2 * bonds.sigma.clamp(min=NEGLIGIBLE_ORDER).log()).exp()
     return -p.de_sigma * bonds.sigma * (p.p_be1 * (1 - power)).exp() - p.de_pi * bonds.pi - p.de_pipi * bonds.pipi
 
 
-def triple_bond_energy(order: Tensor, total: Tensor, excess: Tensor, p: SimpleNamespace) -> Tensor:
+def triple_bond_energy(bonds: Bonds, state: Coordination, p: SimpleNamespace) -> Tensor:
     """E = p_trip1 exp(−p_trip2 (BO − 2.5)²) Σ_ends exp(−p_trip4 (ΣBO − BO)) / (1 + 25 exp(p_trip3 (Δi + Δj))).
 
-    CvG eq. 20. ``total`` and ``excess`` are those of the bond's two atoms, [2, bonds].
+    CvG eq. 20, for bond orders of 1 and more.
     """
-    terminal = (p.p_trip4 * (order - total)).exp().sum(0)
-    crowding = 1 + 25 * bounded_exp(p.p_trip3 * excess.sum(0))
-    return p.p_trip1 * (-p.p_trip2 * (order - 2.5).square()).exp() * terminal / crowding
+    terminal = (p.p_trip4 * (bonds.order - take(state.total, bonds.atoms))).exp().sum(0)
+    crowding = 1 + 25 * bounded_exp(p.p_trip3 * take(state.excess, bonds.atoms).sum(0))
+    return (bonds.order >= 1) * p.p_trip1 * (-p.p_trip2 * (bonds.order - 2.5).square()).exp() * terminal / crowding
 
 
-def c2_energy(order: Tensor, excess: Tensor, p: SimpleNamespace) -> Tensor:
-    """E = k_c2 (BO − Δ − 0.04 Δ⁴ − 3)² where the bracket is positive, at each end of a C-C bond (CvG eq. 19)."""
-    return p.k_c2 * (order - excess - 0.04 * excess**4 - 3).relu().square()
+def c2_energy(bonds: Bonds, state: Coordination, p: SimpleNamespace) -> Tensor:
+    """E = Σ k_c2 (BO − Δ − 0.04 Δ⁴ − 3)² over a carbon's C-C bonds, where the bracket is positive (CvG eq. 19)."""
+    threshold = take(state.excess + 0.04 * state.excess**4 + 3, bonds.atoms)
+    return bonds.sum_at_atoms(p.k_c2 * (bonds.order - threshold).relu().square())
 
 
 def coordination_energies(
@@ -50,7 +47,7 @@ def coordination_energies(
     still, adds that derivative to the forces and leaves the energy as it is.
     """
     missing_pairs = (atom.valency_e - atom.valency) / 2 - state.lone_pairs
-    lone_pair = atom.p_lp2 * missing_pairs * torch.sigmoid(75 * missing_pairs)
+    lone_pair = atom.p_lp2 * missing_pairs * (75 * missing_pairs).sigmoid()
 
     missing_pairs = missing_pairs * atom.light
     as_partner = (
@@ -63,7 +60,7 @@ def coordination_energies(
     steepened = atom.p_ovun2 * excess
 
     strength = bonds.sum_at_atoms(p.p_ovun1 * p.de_sigma * bonds.order)
-    over = strength * excess / (excess + (atom.valency + 1e-8)) * torch.sigmoid(-steepened)
+    over = strength * excess / (excess + (atom.valency + 1e-8)) * (-steepened).sigmoid()
     damping = 1 + atom.p_ovun7 * bounded_exp(atom.p_ovun8 * conjugation)
-    under = atom.p_ovun5 * (bounded_exp(atom.p_ovun6 * excess) - 1) * torch.sigmoid(steepened) / damping
+    under = atom.p_ovun5 * (bounded_exp(atom.p_ovun6 * excess) - 1) * steepened.sigmoid() / damping
     return lone_pair, over, under

@@ -9,51 +9,56 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ffengine.core.compiled import to_array
+from ffengine.core.compiled import to_array, to_tensor
 from ffengine.core.pair_tables import tabulate
 from ffengine.core.table_potential import Coefficients, TablePotential
 from ffengine.core.units import KCAL_PER_MOL
 from ffengine.reaxff import conventions
 from ffengine.reaxff.bond_orders import uncorrected_orders
 from ffengine.reaxff.layout import Layout
-from ffengine.reaxff.nonbonded import pair_formula
+from ffengine.reaxff.nonbonded import VanDerWaalsForm, pair_formula
 
 Columns = dict[str, Tensor]  # each [copies, kinds]
 
 _COMPONENTS = {"sigma": ("p_bo1", "p_bo2"), "pi": ("p_bo3", "p_bo4"), "pipi": ("p_bo5", "p_bo6")}
 _SCREEN_STEP = 0.02  # Å
+_ZERO_PREFACTOR = conventions.SWITCHED_OFF * KCAL_PER_MOL
 
 
 class Field:
     """The coefficients for one set of elements. The kind of a pair is ``first kind × n_kinds + second kind``."""
 
-    def __init__(self, model: TablePotential, layout: Layout, cutoff: float):
-        self.layout, self.n_kinds, self.dtype, self.cutoff = layout, len(layout.symbols), model.dtype, cutoff
-        self.device = model.device
+    def __init__(self, model: TablePotential, layout: Layout, cutoff: float, dtype: torch.dtype):
+        self.layout, self.n_kinds, self.cutoff = layout, len(layout.symbols), cutoff
+        self.dtype, self.device = dtype, model.device
         general, atoms = model.columns("general", np.zeros(1, int)), model.columns("atoms", layout.atoms)
         bonds = model.columns("bonds", layout.bonds.ravel())
         mixed = _mix(atoms, model.columns("off_diagonal", layout.off_diagonal.ravel()))
 
-        def rows_of(table: str) -> Columns:
-            return model.columns(table, np.append(np.arange(len(model.loaded[table].keys)), -1))
+        def rows_in_use(table: str, rows: np.ndarray) -> tuple[Columns, np.ndarray]:
+            """The rows that occur, after a row of zeros, and the look-up array renumbered to match."""
+            used, renumbered = np.unique(np.append(rows, -1), return_inverse=True)
+            return model.columns(table, used), renumbered[:-1].reshape(rows.shape)
+
+        angles, angle_rows = rows_in_use("angles", layout.angles)
+        torsions, torsion_rows = rows_in_use("torsions", layout.torsions)
+        hydrogen_bonds, hydrogen_bond_rows = rows_in_use("hydrogen_bonds", layout.hydrogen_bonds)
+        # Rows that can give no energy, nor a gradient to a parameter, become row 0, and are never listed.
+        self.angle_rows = angle_rows * (_any_copy(angles["p_val1"].abs()) > _ZERO_PREFACTOR)[angle_rows]
+        heights = sum(_any_copy(torsions[name].abs()) for name in ("v1", "v2", "v3", "p_cot1"))
+        self.torsion_rows = torsion_rows * ((heights > 0) | torsions["v1"].requires_grad)[torsion_rows]
+        self.hydrogen_bond_rows = hydrogen_bond_rows * (_any_copy(hydrogen_bonds["r_hb"]) > 0)[hydrogen_bond_rows]
 
         self._bond_order_columns = _bond_order_columns(general, atoms, bonds, mixed)
-        self._pair_columns = _pair_columns(general, mixed, layout)
-        self.atoms = Coefficients(_atom_columns(general, atoms), self.dtype)
-        self.bonds = Coefficients(self._bond_order_columns | _bond_energy_columns(bonds), self.dtype)
-        self.multiple_bonds = Coefficients(_pick(general, "p_trip1 p_trip2 p_trip3 p_trip4 k_c2"), self.dtype)
-        self.angles = Coefficients(_angle_columns(general, rows_of("angles")), self.dtype)
-        self.torsions = Coefficients(
-            _pick(general, "p_tor2 p_tor3 p_tor4 p_cot2") | _pick(rows_of("torsions"), "v1 v2 v3 p_tor1 p_cot1"),
-            self.dtype,
-        )
-        hydrogen_bonds = rows_of("hydrogen_bonds")
-        self.hydrogen_bonds = Coefficients(hydrogen_bonds, self.dtype)
-        self.pairs = Coefficients(self._pair_columns, self.dtype)
-        self.no_angle_row = len(model.loaded["angles"].keys)
-        defined = to_array(hydrogen_bonds["r_hb"][0]) > 0
-        self.hydrogen_bond_rows = np.where(defined[layout.hydrogen_bonds], layout.hydrogen_bonds, -1)
-        self.stabilised_pairs, self.carbon_pairs = _special_pairs(general, layout)
+        self._pair_columns = _pair_columns(general, mixed, layout.van_der_waals)
+        self.atoms = Coefficients(_atom_columns(general, atoms), dtype)
+        self.charges = Coefficients(_pick(atoms, "chi eta"), dtype)
+        self.bond_orders = Coefficients(self._bond_order_columns, dtype)
+        self.bonds = Coefficients(_bond_energy_columns(general, bonds, layout), dtype)
+        self.angles = Coefficients(_pick(general, "p_val6 p_pen2 p_coa3 p_coa4") | angles, dtype)
+        self.torsions = Coefficients(_pick(general, "p_tor2 p_tor3 p_tor4 p_cot2") | torsions, dtype)
+        self.hydrogen_bonds = Coefficients(hydrogen_bonds, dtype)
+        self.pairs = Coefficients(self._pair_columns, dtype)
 
     @cached_property
     def bond_ranges(self) -> np.ndarray:
@@ -70,18 +75,23 @@ class Field:
     @cached_property
     def hydrogen_bond_ranges(self) -> np.ndarray:
         """[kinds, kinds]: the range between a hydrogen and an acceptor, and zero for other pairs."""
-        possible = (self.hydrogen_bond_rows >= 0).any(axis=0)
+        possible = self.hydrogen_bond_rows.any(axis=0)
         return (possible | possible.T) * min(conventions.HYDROGEN_BOND_RANGE, self.cutoff)
 
     @cached_property
     def pair_tables(self) -> np.ndarray:
-        coefficients = Coefficients(self._pair_columns, torch.float64)
+        coefficients = Coefficients({name: x[:1].detach().cpu() for name, x in self._pair_columns.items()}, torch.float64)
         kinds = np.arange(self.n_kinds**2).reshape(self.n_kinds, self.n_kinds)
         return tabulate(
-            lambda distance, kind: pair_formula(distance, coefficients.take(kind), self.layout),
+            lambda distance, kind: pair_formula(distance, coefficients.take(kind), self.layout.van_der_waals),
             np.minimum(kinds, kinds.T),
             self.cutoff,
         )
+
+
+def _any_copy(column: Tensor) -> np.ndarray:
+    """A column's values; the copies of a table are all equal."""
+    return to_array(column[0])
 
 
 def _pick(columns: Columns, names: str) -> Columns:
@@ -119,8 +129,16 @@ def _bond_order_columns(general: Columns, atoms: Columns, bonds: Columns, mixed:
     return columns
 
 
-def _bond_energy_columns(bonds: Columns) -> Columns:
-    return _pick(bonds, "de_sigma de_pi de_pipi p_be1 p_be2 p_ovun1")
+def _bond_energy_columns(general: Columns, bonds: Columns, layout: Layout) -> Columns:
+    carbon_mass, oxygen_mass = (layout.masses == mass for mass in conventions.CARBON_OXYGEN_MASSES)
+    stabilised = np.outer(carbon_mass, oxygen_mass) | (int(_any_copy(general["triple_bond_flag"])[0]) == 2)
+    carbon, k_c2 = np.array(layout.symbols) == "C", general["k_c2"]
+    return {
+        **_pick(bonds, "de_sigma de_pi de_pipi p_be1 p_be2 p_ovun1"),
+        **_pick(general, "p_trip2 p_trip3 p_trip4"),
+        "p_trip1": general["p_trip1"] * to_tensor((stabilised | stabilised.T).ravel(), k_c2),
+        "k_c2": k_c2 * (k_c2 > _ZERO_PREFACTOR) * to_tensor(np.outer(carbon, carbon).ravel(), k_c2),
+    }
 
 
 def _atom_columns(general: Columns, atoms: Columns) -> Columns:
@@ -128,34 +146,19 @@ def _atom_columns(general: Columns, atoms: Columns) -> Columns:
     return {
         **_pick(general, "p_boc1 p_boc2 p_lp1 p_ovun3 p_ovun4 p_ovun6 p_ovun7 p_ovun8 p_val8 p_val9 p_val10"),
         **_pick(general, "p_pen3 p_pen4 p_coa2"),
-        **_pick(atoms, "valency valency_e valency_angle p_lp2 p_ovun2 p_ovun5 p_val3 p_val5 chi eta"),
+        **_pick(atoms, "valency valency_e valency_angle p_lp2 p_ovun2 p_ovun5 p_val3 p_val5"),
         "valency_boc": torch.where(mass < conventions.LIGHT_MASS, atoms["valency_angle"], atoms["valency_boc"]),
         "light": (mass <= conventions.LIGHT_MASS).double(),
     }
 
 
-def _angle_columns(general: Columns, angles: Columns) -> Columns:
-    live = angles["p_val1"].abs() > conventions.SWITCHED_OFF * KCAL_PER_MOL
-    prefactors = {name: angles[name] * live for name in ("p_val1", "p_pen1", "p_coa1")}
-    return _pick(general, "p_val6 p_pen2 p_coa3 p_coa4") | angles | prefactors
-
-
-def _pair_columns(general: Columns, mixed: Columns, layout: Layout) -> Columns:
+def _pair_columns(general: Columns, mixed: Columns, form: VanDerWaalsForm) -> Columns:
     columns = _pick(general, "taper_lower taper_upper") | _pick(mixed, "d_vdw r_vdw alpha")
     columns["coulomb_shield"] = mixed["gamma"] ** -3
-    if layout.shielded:
+    if form.shielded:
         columns |= {"p_vdw1": general["p_vdw1"], "vdw_shield": mixed["gamma_w"] ** -general["p_vdw1"]}
-    if layout.inner_wall:
+    if form.inner_wall:
         walled = mixed["r_core"] > 0
         columns |= {"r_core": torch.where(walled, mixed["r_core"], 1.0), "e_core": mixed["e_core"] * walled}
         columns["a_core"] = mixed["a_core"]
     return columns
-
-
-def _special_pairs(general: Columns, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
-    """By pair kind: whether triple bonds are stabilised, and whether the C2 correction applies."""
-    carbon_mass, oxygen_mass = (layout.masses == mass for mass in conventions.CARBON_OXYGEN_MASSES)
-    stabilised = np.outer(carbon_mass, oxygen_mass) | (int(general["triple_bond_flag"][0, 0].detach()) == 2)
-    carbon = np.array(layout.symbols) == "C"
-    corrected = bool(general["k_c2"][0, 0] > conventions.SWITCHED_OFF * KCAL_PER_MOL)
-    return (stabilised | stabilised.T).ravel(), np.outer(carbon, carbon).ravel() & corrected

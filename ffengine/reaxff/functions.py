@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import hardtanh
 
 _EXPONENT_LIMIT = {torch.float64: 200.0, torch.float32: 40.0}
 
@@ -10,7 +9,7 @@ _EXPONENT_LIMIT = {torch.float64: 200.0, torch.float32: 40.0}
 def bounded_exp(x: Tensor) -> Tensor:
     """exp(x), held where its square would overflow or underflow. ReaxFF's switches have saturated long before."""
     limit = _EXPONENT_LIMIT[x.dtype]
-    return hardtanh(x, -limit, limit).exp()
+    return x.clamp(-limit, limit).exp()
 
 
 def coordination_switch(rising: Tensor, falling: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from ffengine.core.batch import Batch
 from ffengine.parsers.errors import FFEngineError, FFEngineWarning
 from ffengine.parsers.tables import ParameterTable
 from ffengine.reaxff import conventions
+from ffengine.reaxff.nonbonded import VanDerWaalsForm
 
 
 class Layout:
@@ -33,7 +34,7 @@ class Layout:
         eligible = polar[:, None, None] & hydrogen[:, None] & polar
         self.hydrogen_bonds = np.where(eligible, self._look_up(tables["hydrogen_bonds"], 3, reversible=False), -1)
         self.masses = column["mass"][self.atoms]
-        self.shielded, self.inner_wall = self._van_der_waals_form(atoms, column)
+        self.van_der_waals = self._van_der_waals_form(atoms, column)
 
     def _matches(self, table: ParameterTable) -> list[tuple[int, list[int | slice]]]:
         """Rows made of these elements, with their kinds; rows with wildcards come first, so the others replace them."""
@@ -60,7 +61,7 @@ class Layout:
             rows[key][: len(repeats)] = repeats
         return rows
 
-    def _van_der_waals_form(self, atoms: ParameterTable, column: Mapping[str, np.ndarray]) -> tuple[bool, bool]:
+    def _van_der_waals_form(self, atoms: ParameterTable, column: Mapping[str, np.ndarray]) -> VanDerWaalsForm:
         """Whether distances are shielded, and whether there is an inner wall: the first element decides for all."""
         forms = np.stack([column["gamma_w"] > 0.5, (column["r_core"] > 0.01) & (column["a_core"] > 0.01)], axis=1)
         first = atoms.keys[0][0]
@@ -79,7 +80,7 @@ class Layout:
                 FFEngineWarning,
                 stacklevel=2,
             )
-        return bool(forms[0, 0]), bool(forms[0, 1])
+        return VanDerWaalsForm(bool(forms[0, 0]), bool(forms[0, 1]))
 
     def check_covers(self, batch: Batch, kinds: np.ndarray, library: str, elements: list[str]) -> None:
         """Refuse structures with an element, or a pair of elements, that the library does not describe."""

@@ -1,8 +1,12 @@
-"""Compiled searches for the live angles, torsions and hydrogen bonds, so that torch sees no others.
+"""Compiled searches for the live angles, torsions and hydrogen bonds, so that the formulas see no others.
 
-A bond has two *arms*, one from each of its atoms: arm ``b`` leaves the first atom of bond ``b``, and arm
-``b + n_bonds`` the second. ``origin`` gives each arm's atom. Every search counts in one pass and fills in a second.
+A bond has two *arms*, one from each of its atoms: arm ``2b`` leaves the first atom of bond ``b``, and arm ``2b + 1``
+the second. Each list is an integer array [n, fields] whose last two fields are an atom and the parameter row.
+Row 0 means that there are no parameters.
 """
+
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -11,177 +15,179 @@ from ffengine.core.neighbours import COINCIDENT
 from ffengine.reaxff.conventions import ANGLE_MIN_ORDER, ANGLE_MIN_PRODUCT, HYDROGEN_BOND_MIN_ORDER
 
 
-def arms_by_atom(arms: np.ndarray, origin: np.ndarray, n_atoms: int) -> tuple[np.ndarray, np.ndarray]:
-    """The given arms sorted by their atom, and where each atom's start."""
-    arms = arms[np.argsort(origin[arms], kind="stable")]
-    return arms, np.concatenate([[0], np.bincount(origin[arms], minlength=n_atoms).cumsum()])
+class Search:
+    """The lists of one set of bond orders. ``sizes`` remembers their lengths from one search to the next."""
+
+    def __init__(self, bonded: np.ndarray, orders: np.ndarray, kinds: np.ndarray, sizes: dict[Any, int]):
+        self._origin, self._orders, self._kinds, self._sizes = bonded.T.ravel(), orders, kinds, sizes
+
+    def angles_and_torsions(
+        self, angle_rows: np.ndarray, torsion_rows: np.ndarray, bond_sites: np.ndarray, sites: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Angles: two bonds, the sign that turns their directions into arms, the far atoms, the centre, the row.
+        An angle with several rows is listed once for each; one with none is listed only if a torsion may need it.
+
+        Torsions: two angles, the sign that turns the product of their normals into cos ω, three bonds, the central
+        atoms, the row.
+        """
+        every_pair, twisting = np.ones(angle_rows.shape[:2], bool), torsion_rows.any(axis=(0, 3))
+        arms, starts = _arms_by_atom(self._origin, self._orders, np.nextafter(ANGLE_MIN_ORDER, 1), self._kinds, every_pair)
+        counts = np.diff(starts)
+        squares, angle_of = np.cumsum(counts**2) - counts**2, np.empty(counts @ counts, np.int64)
+        graph = (arms, starts, self._origin, self._orders, self._kinds, squares, angle_of)
+        angles = self._collect(_angles, 7, graph, angle_rows, twisting)
+        return angles, self._collect(_torsions, 9, graph, torsion_rows, twisting, bond_sites, sites)
+
+    def hydrogen_bonds(
+        self, rows: np.ndarray, bond_sites: np.ndarray, atom_of_site: np.ndarray, find_pairs: Callable[[], np.ndarray]
+    ) -> np.ndarray:
+        """The hydrogen's and the acceptor's site, the sign that turns the donor bond's direction away from the
+        hydrogen, that bond, the hydrogen, the row. ``find_pairs`` gives sites from the list that ``bond_sites`` did."""
+        donors = np.ascontiguousarray(rows.any(axis=2).T)
+        arms, starts = _arms_by_atom(self._origin, self._orders, HYDROGEN_BOND_MIN_ORDER, self._kinds, donors)
+        pairs = find_pairs() if len(arms) else np.empty((2, 0), np.int64)
+        graph = (arms, starts, self._origin, self._kinds)
+        return self._collect(_hydrogen_bonds, 6, graph, rows, bond_sites, pairs, atom_of_site)
+
+    def _collect(self, search: Callable[..., int], n_fields: int, *args: Any) -> np.ndarray:
+        """Run a search, which counts on when its array is full, and again if the array was too short."""
+        found = np.empty((self._sizes.get(search, 0) * 9 // 8 + 64, n_fields), np.int64)
+        count = self._sizes[search] = search(found, *args)
+        return found[:count] if count <= len(found) else self._collect(search, n_fields, *args)
 
 
-def angles_and_torsions(
-    origin: np.ndarray,
-    orders: np.ndarray,
-    vectors: np.ndarray,
-    kinds: np.ndarray,
-    angle_rows: np.ndarray,
-    no_angle_row: int,
-    torsion_rows: np.ndarray,
+@kernel
+def _arms_by_atom(
+    origin: np.ndarray, orders: np.ndarray, least_order: float, kinds: np.ndarray, allowed: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Angles, [8, n]: two arms, their bonds, their far atoms, the centre and the row. An angle without a row is
-    listed with ``no_angle_row``, as torsions need its geometry; one with several rows is listed once for each.
-
-    Torsions, [9, n]: two angles, three bonds, the central atoms, the row, and the sign that turns the product of
-    the angles' normals into cos ω.
-    """
-    arms, starts = arms_by_atom(np.flatnonzero(np.tile(orders > ANGLE_MIN_ORDER, 2)), origin, len(kinds))
-    far = np.roll(origin, len(orders))
-    angles, angle_of, squares = _angles(arms, starts, far, orders, kinds, angle_rows, no_angle_row)
-    return angles, _torsions(arms, starts, far, orders, vectors, kinds, torsion_rows, angle_of, squares)
-
-
-@kernel
-def _bond(arm: int, n_bonds: int) -> int:
-    return arm if arm < n_bonds else arm - n_bonds
+    """The arms of strong enough bonds with ``allowed[own kind, far kind]``, sorted by atom, and each atom's start."""
+    starts, live = np.zeros(len(kinds) + 2, np.int64), np.empty(len(origin), np.bool_)
+    for arm in range(len(origin)):
+        live[arm] = (orders[arm >> 1] >= least_order) & allowed[kinds[origin[arm]], kinds[origin[arm ^ 1]]]
+        starts[origin[arm] + 2] += live[arm]
+    for atom in range(2, len(starts)):
+        starts[atom] += starts[atom - 1]
+    arms = np.empty(starts[-1], np.int64)
+    for arm in range(len(origin)):
+        if live[arm]:
+            arms[starts[origin[arm] + 1]] = arm
+            starts[origin[arm] + 1] += 1
+    return arms, starts[:-1]
 
 
 @kernel
-def _angles(
-    arms: np.ndarray,
-    starts: np.ndarray,
-    far: np.ndarray,
-    orders: np.ndarray,
-    kinds: np.ndarray,
-    rows: np.ndarray,
-    no_row: int,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Also returns the angle between any two live arms of an atom: ``angle_of[squares[p] + q]``, by place in arms."""
-    squares, size = np.empty(len(arms), np.int64), 0
+def _append(found: np.ndarray, count: int, entry: tuple[int, ...]) -> int:
+    if count < len(found):
+        for field in range(len(entry)):
+            found[np.uint64(count), field] = entry[field]
+    return count + 1
+
+
+@kernel
+def _sign(negative: int) -> int:
+    return 1 - 2 * (negative & 1)
+
+
+@kernel
+def _angles(found: np.ndarray, graph: tuple[np.ndarray, ...], rows: np.ndarray, twisting: np.ndarray) -> int:
+    """Also fills ``angle_of``: from ``squares[atom]`` on, a square table of the angles between that atom's arms."""
+    arms, starts, origin, orders, kinds, squares, angle_of = graph
+    count = 0
     for centre in range(len(kinds)):
-        for p in range(starts[centre], starts[centre + 1]):
-            squares[p] = size - starts[centre]
-            size += starts[centre + 1] - starts[centre]
-    angles, angle_of = np.empty((8, 0), np.int64), np.empty(size, np.int64)
-    for filling in range(2):
-        count = 0
-        for centre in range(len(kinds)):
-            for p in range(starts[centre], starts[centre + 1]):
-                for q in range(p + 1, starts[centre + 1]):
-                    a, b = arms[p], arms[q]
-                    bond_a, bond_b = _bond(a, len(orders)), _bond(b, len(orders))
-                    if orders[bond_a] * orders[bond_b] <= ANGLE_MIN_PRODUCT:
-                        continue
-                    angle_of[squares[p] + q] = angle_of[squares[q] + p] = count
-                    for repeat in range(rows.shape[3]):
-                        row = rows[kinds[far[a]], kinds[centre], kinds[far[b]], repeat]
-                        if row < 0 and repeat > 0:
-                            break
-                        if filling:
-                            entry = (a, b, bond_a, bond_b, far[a], far[b], centre, row if row >= 0 else no_row)
-                            for field in range(8):
-                                angles[field, count] = entry[field]
-                        count += 1
-        if not filling:
-            angles = np.empty((8, count), np.int64)
-    return angles, angle_of, squares
+        start, n_arms, kind = starts[centre], starts[centre + 1] - starts[centre], kinds[centre]
+        for p in range(n_arms):
+            a = arms[start + p]
+            far_a = origin[a ^ 1]
+            for q in range(p + 1, n_arms):
+                b = arms[start + q]
+                far_b = origin[b ^ 1]
+                if orders[a >> 1] * orders[b >> 1] <= ANGLE_MIN_PRODUCT:
+                    continue
+                angle_of[squares[centre] + p * n_arms + q] = angle_of[squares[centre] + q * n_arms + p] = count
+                needed = twisting[kind, kinds[far_a]] or twisting[kind, kinds[far_b]]
+                for repeat in range(rows.shape[3]):
+                    row = rows[kinds[far_a], kind, kinds[far_b], repeat]
+                    if row or (needed and repeat == 0):
+                        count = _append(found, count, (a >> 1, b >> 1, _sign(a ^ b), far_a, far_b, centre, row))
+    return count
 
 
 @kernel
-def _closes_ring(vectors: np.ndarray, to_i: int, to_k: int, to_l: int) -> bool:
-    """Whether the arms j→i, j→k and k→l put i and l at one place, rather than at two images of one atom."""
-    n_bonds, gap = vectors.shape[1], 0.0
+def _closes_ring(bond_sites: np.ndarray, sites: np.ndarray, path: tuple[int, int, int]) -> bool:
+    """Whether three arms in a row end where they began, rather than at another image of that atom."""
+    gap = 0.0
     for axis in range(3):
-        path = 0.0
-        for arm, sign in ((to_i, -1), (to_k, 1), (to_l, 1)):
-            path += sign * (vectors[axis, arm] if arm < n_bonds else -vectors[axis, arm - n_bonds])
-        gap += abs(path)
+        travelled = 0.0
+        for arm in path:
+            travelled += _sign(arm) * (sites[bond_sites[1, arm >> 1], axis] - sites[bond_sites[0, arm >> 1], axis])
+        gap += abs(travelled)
     return gap < COINCIDENT
 
 
 @kernel
 def _torsions(
-    arms: np.ndarray,
-    starts: np.ndarray,
-    far: np.ndarray,
-    orders: np.ndarray,
-    vectors: np.ndarray,
-    kinds: np.ndarray,
+    found: np.ndarray,
+    graph: tuple[np.ndarray, ...],
     rows: np.ndarray,
-    angle_of: np.ndarray,
-    squares: np.ndarray,
-) -> np.ndarray:
-    n_bonds, place = len(orders), np.empty(len(far), np.int64)
-    for p in range(len(arms)):
-        place[arms[p]] = p
-    torsions = np.empty((9, 0), np.int64)
-    for filling in range(2):
-        count = 0
-        for middle in range(n_bonds):
-            if not orders[middle] > ANGLE_MIN_ORDER:
+    twisting: np.ndarray,
+    bond_sites: np.ndarray,
+    sites: np.ndarray,
+) -> int:
+    arms, starts, origin, orders, kinds, squares, angle_of = graph
+    count = 0
+    for j in range(len(kinds)):
+        n_j = starts[j + 1] - starts[j]
+        for jk in range(n_j):
+            middle = arms[starts[j] + jk]
+            k = origin[middle ^ 1]
+            if middle & 1 or not twisting[kinds[j], kinds[k]]:
                 continue
-            j, k, jk, kj = far[middle + n_bonds], far[middle], place[middle], place[middle + n_bonds]
-            for ji in range(starts[j], starts[j + 1]):
-                first, i = _bond(arms[ji], n_bonds), far[arms[ji]]
-                if ji == jk or orders[first] * orders[middle] <= ANGLE_MIN_PRODUCT:
+            n_k, kj, middle_order = starts[k + 1] - starts[k], 0, orders[middle >> 1]
+            while arms[starts[k] + kj] != middle ^ 1:
+                kj += 1
+            for ji in range(n_j):
+                first = arms[starts[j] + ji]
+                i, two_orders = origin[first ^ 1], orders[first >> 1] * middle_order
+                if ji == jk or two_orders <= ANGLE_MIN_PRODUCT:
                     continue
-                for kl in range(starts[k], starts[k + 1]):
-                    last, end = _bond(arms[kl], n_bonds), far[arms[kl]]
-                    if kl == kj or orders[first] * orders[middle] * orders[last] <= ANGLE_MIN_ORDER:
+                for kl in range(n_k):
+                    last = arms[starts[k] + kl]
+                    end, last_order = origin[last ^ 1], orders[last >> 1]
+                    if kl == kj or two_orders * last_order <= ANGLE_MIN_ORDER:
                         continue
                     row = rows[kinds[i], kinds[j], kinds[k], kinds[end]]
-                    if row < 0 or orders[middle] * orders[last] <= ANGLE_MIN_PRODUCT:
+                    if not row or middle_order * last_order <= ANGLE_MIN_PRODUCT:
                         continue
-                    if i == end and _closes_ring(vectors, arms[ji], middle, arms[kl]):
+                    if i == end and _closes_ring(bond_sites, sites, (first ^ 1, middle, last)):
                         continue
-                    if filling:
-                        near_angle, far_angle = angle_of[squares[jk] + ji], angle_of[squares[kj] + kl]
-                        sign = 1 if (ji < jk) == (kj < kl) else -1
-                        entry = (near_angle, far_angle, first, middle, last, j, k, row, sign)
-                        for field in range(9):
-                            torsions[field, count] = entry[field]
-                    count += 1
-        if not filling:
-            torsions = np.empty((9, count), np.int64)
-    return torsions
-
-
-def donor_arms(origin: np.ndarray, orders: np.ndarray, kinds: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """The arms that lead from a hydrogen to a possible donor."""
-    arms = np.flatnonzero(np.tile(orders >= HYDROGEN_BOND_MIN_ORDER, 2))
-    return arms[(rows >= 0).any(axis=2)[kinds[origin[arms - len(orders)]], kinds[origin[arms]]]]
+                    near, far = angle_of[squares[j] + jk * n_j + ji], angle_of[squares[k] + kj * n_k + kl]
+                    sign = _sign((ji < jk) + (kj < kl))
+                    count = _append(found, count, (near, far, sign, first >> 1, middle >> 1, last >> 1, j, k, row))
+    return count
 
 
 @kernel
-def hydrogen_bonds(
-    arms: np.ndarray,
-    starts: np.ndarray,
+def _hydrogen_bonds(
+    found: np.ndarray,
+    graph: tuple[np.ndarray, ...],
+    rows: np.ndarray,
     bond_sites: np.ndarray,
     pairs: np.ndarray,
     atom_of_site: np.ndarray,
-    kinds: np.ndarray,
-    rows: np.ndarray,
-) -> np.ndarray:
-    """[5, n]: the hydrogen's site, the acceptor's site, the donor's place in ``arms``, the hydrogen, and the row.
-
-    ``arms`` are the donor arms sorted by hydrogen; ``pairs`` of sites come from the same list as ``bond_sites``.
-    """
-    n_bonds, found = bond_sites.shape[1], np.empty((5, 0), np.int64)
-    for filling in range(2):
-        count = 0
-        for pair in range(pairs.shape[1]):
-            for end in range(2):
-                here, there = pairs[end, pair], pairs[1 - end, pair]
-                hydrogen = atom_of_site[here]
-                for p in range(starts[hydrogen], starts[hydrogen + 1]):
-                    bond = _bond(arms[p], n_bonds)
-                    donor = bond_sites[1 if arms[p] < n_bonds else 0, bond]
-                    if bond_sites[0, bond] == pairs[0, pair] and bond_sites[1, bond] == pairs[1, pair]:
-                        continue  # the donor itself; its other images do accept
-                    row = rows[kinds[atom_of_site[donor]], kinds[hydrogen], kinds[atom_of_site[there]]]
-                    if row >= 0:
-                        if filling:
-                            entry = (here, there, p, hydrogen, row)
-                            for field in range(5):
-                                found[field, count] = entry[field]
-                        count += 1
-        if not filling:
-            found = np.empty((5, count), np.int64)
-    return found
+) -> int:
+    arms, starts, origin, kinds = graph
+    count = 0
+    for pair in range(pairs.shape[1]):
+        first, second = pairs[0, pair], pairs[1, pair]
+        flipped = starts[atom_of_site[first]] == starts[atom_of_site[first] + 1]
+        here, there = (second, first) if flipped else (first, second)
+        hydrogen, acceptor = atom_of_site[here], atom_of_site[there]
+        for place in range(starts[hydrogen], starts[hydrogen + 1]):
+            arm = arms[place]
+            bond, donor = arm >> 1, origin[arm ^ 1]
+            if donor == acceptor and bond_sites[0, bond] == first and bond_sites[1, bond] == second:
+                continue  # the donor itself; its other images do accept
+            row = rows[kinds[donor], kinds[hydrogen], kinds[acceptor]]
+            if row:
+                count = _append(found, count, (here, there, _sign(arm), bond, hydrogen, row))
+    return count

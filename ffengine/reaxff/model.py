@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ffengine.core.batch import Batch
 from ffengine.core.energy import Energy, Term
+from ffengine.core.fusion import compiles_for
 from ffengine.core.table_potential import Range, TablePotential
 from ffengine.parsers import Library
 from ffengine.parsers.errors import FFEngineError
@@ -54,14 +55,12 @@ class ReaxFF(TablePotential):
     def interactions(self, batch: Batch) -> Energy:
         layout, kinds = self._layout(batch)
         evaluation = Evaluation(batch, self._field_for(layout, batch.first_order), kinds)
-        terms = evaluation.bond_terms(lammps_forces=not self.charge_response) | evaluation.angle_and_torsion_terms()
-        terms["hydrogen_bond"] = evaluation.hydrogen_bond_term()
-        terms["van_der_waals"], charges, potential = evaluation.pair_sums(
-            self.equilibrates_charges, self.charge_response
-        )
+        terms = evaluation.bonded_terms(lammps_forces=not self.charge_response)
+        sums = evaluation.pair_sums(self.equilibrates_charges, self.charge_response)
+        terms["van_der_waals"], charges, potential = sums
         terms["coulomb"] = Term(nonbonded.coulomb_energy(charges, potential))
-        terms["polarization"] = Term(nonbonded.polarization_energy(charges, evaluation.atom))
-        return Energy(terms, charges, bond_orders=Term(evaluation.bonds.order, evaluation.bonds.atoms))
+        terms["polarization"] = Term(nonbonded.polarization_energy(charges, evaluation.chi, evaluation.eta))
+        return Energy(terms, charges, bond_orders=Term(evaluation.orders[0], evaluation.bonded))
 
     def ranges(self, table: str, row: int, elements: set[str]) -> dict[str, Range | str]:
         values = self.tables[table][row].numpy(force=True)
@@ -93,11 +92,12 @@ class ReaxFF(TablePotential):
 
     def _field_for(self, layout: Layout, first_order: bool) -> Field:
         """The coefficients, kept from the last call while no gradient must reach the parameters and none changed."""
+        dtype = torch.float64 if compiles_for(self.device) else self.dtype
         if not first_order:
-            return Field(self, layout, self.taper_radii[1])
+            return Field(self, layout, self.taper_radii[1], dtype)
         with torch.no_grad():
-            key, values = (layout.symbols, self.dtype, self.device), torch.cat([t.view(-1) for t in self.parameters()])
+            key, values = (layout.symbols, dtype, self.device), torch.cat([t.view(-1) for t in self.parameters()])
             kept = self._field
             if kept is None or kept[0] != key or not torch.equal(kept[1], values):
-                self._field = kept = key, values, Field(self, layout, self.taper_radii[1])
+                self._field = kept = key, values, Field(self, layout, self.taper_radii[1], dtype)
         return kept[2]

@@ -1,36 +1,41 @@
 """Van der Waals and electrostatic energies, which act between all pairs, bonded or not."""
 
 from types import SimpleNamespace
+from typing import NamedTuple
 
 from torch import Tensor
 
 from ffengine.reaxff.conventions import CHARGE_COUPLING, COULOMB_CONSTANT, ELECTRON_VOLT
-from ffengine.reaxff.layout import Layout
+
+
+class VanDerWaalsForm(NamedTuple):
+    shielded: bool
+    inner_wall: bool
 
 
 def taper(distance: Tensor, p: SimpleNamespace) -> Tensor:
     """Tap = 1 − 35x⁴ + 84x⁵ − 70x⁶ + 20x⁷, where x runs from 0 to 1 between the taper radii (CvG eq. 21, 22)."""
     x = (distance - p.taper_lower) / (p.taper_upper - p.taper_lower)
-    return 1 + x.square().square() * (((20 * x - 70) * x + 84) * x - 35)
+    return 1 + x**4 * (((20 * x - 70) * x + 84) * x - 35)
 
 
-def van_der_waals(distance: Tensor, p: SimpleNamespace, layout: Layout) -> Tensor:
+def van_der_waals(distance: Tensor, p: SimpleNamespace, form: VanDerWaalsForm) -> Tensor:
     """E = D (e^(α s) − 2 e^(α s/2)) with s = 1 − f13 / (2 r_vdw), before tapering (CvG eq. 23).
 
     Shielded, f13 = (r^p_vdw1 + γ_w^−p_vdw1)^(1/p_vdw1); otherwise f13 = r.
     An inner wall adds e_core exp(a_core (1 − r/r_core)).
     """
-    f13 = (((p.p_vdw1 * distance.log()).exp() + p.vdw_shield).log() / p.p_vdw1).exp() if layout.shielded else distance
+    f13 = (((p.p_vdw1 * distance.log()).exp() + p.vdw_shield).log() / p.p_vdw1).exp() if form.shielded else distance
     root = (p.alpha / 2 * (1 - f13 / (2 * p.r_vdw))).exp()
     energy = p.d_vdw * root * (root - 2)
-    return energy + p.e_core * (p.a_core * (1 - distance / p.r_core)).exp() if layout.inner_wall else energy
+    return energy + p.e_core * (p.a_core * (1 - distance / p.r_core)).exp() if form.inner_wall else energy
 
 
-def pair_formula(distance: Tensor, p: SimpleNamespace, layout: Layout) -> tuple[Tensor, Tensor]:
+def pair_formula(distance: Tensor, p: SimpleNamespace, form: VanDerWaalsForm) -> tuple[Tensor, Tensor]:
     """The tapered van der Waals energy, and the coupling of charges, 14.4 Tap / (r³ + γ⁻³)^⅓ in eV/e² (CvG eq. 24)."""
     tapered = taper(distance, p)
     inverse_distance = ((distance**3 + p.coulomb_shield).log() / -3).exp()
-    return tapered * van_der_waals(distance, p, layout), CHARGE_COUPLING * tapered * inverse_distance
+    return tapered * van_der_waals(distance, p, form), CHARGE_COUPLING * tapered * inverse_distance
 
 
 def coulomb_energy(charges: Tensor, potential: Tensor) -> Tensor:
@@ -38,6 +43,6 @@ def coulomb_energy(charges: Tensor, potential: Tensor) -> Tensor:
     return COULOMB_CONSTANT / CHARGE_COUPLING / 2 * charges * potential
 
 
-def polarization_energy(charges: Tensor, atom: SimpleNamespace) -> Tensor:
+def polarization_energy(charges: Tensor, chi: Tensor, eta: Tensor) -> Tensor:
     """E = χ q + η q² per atom; the file's η is half the hardness of the charge equations."""
-    return ELECTRON_VOLT * (atom.chi + atom.eta * charges) * charges
+    return ELECTRON_VOLT * (chi + eta * charges) * charges

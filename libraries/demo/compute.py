@@ -41,7 +41,7 @@ def scanned(name: str, bond: str) -> Iterator[tuple[Atoms, np.ndarray]]:
     moving = fragment == fragment[j]
     for stretch in STRETCHES:
         atoms = start.copy()
-        atoms.set_distance(i, j, stretch, fix=0, mask=moving, add=True)
+        atoms.set_distance(i, j, stretch, fix=0, mask=list(moving), add=True)
         atoms.info["config_type"] = f"{name}_{bond}_scan"
         yield atoms, moving
 
