@@ -76,6 +76,7 @@ class Calculator(ase_calculator.Calculator):
 
     def _evaluate(self, atoms: Atoms) -> None:
         atoms, last = atoms.copy(), self._batch
+        self._prediction = None  # frees its buffers for the next one
         batch = Batch.from_atoms([atoms], [_NAME], self.model.device, self.skin)
         if last is not None and np.array_equal(last.numbers, batch.numbers) and np.array_equal(last.pbc, batch.pbc):
             batch = replace(batch, cache=last.cache)

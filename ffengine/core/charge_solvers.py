@@ -6,19 +6,18 @@ the diagonal plus the pair couplings. A must be positive definite among such x, 
 
 from __future__ import annotations
 
-from collections import deque
-
 import numpy as np
 import torch
 from torch import Tensor
 
+from ffengine.core import preconditioner
 from ffengine.core.batch import Batch
 from ffengine.core.compiled import kernel
 from ffengine.core.neighbours import Neighbours
 from ffengine.parsers.errors import FFEngineError
 
 LARGEST_DENSE = 400  # atoms in a structure
-TOLERANCE = 2e-8  # e; the root mean square of residual / hardness
+TOLERANCE = 5e-8  # e; the largest error of a charge, as the preconditioner estimates it
 MAX_ITERATIONS = 2000
 
 
@@ -83,7 +82,7 @@ def _dense_layout(batch: Batch) -> tuple[list[tuple[Tensor, Tensor]], Tensor, Te
 
 
 class SparseSolver:
-    """Projected conjugate gradients on a half list over sites. Time and memory are linear in the pairs."""
+    """Projected, preconditioned conjugate gradients on a half list over sites: linear in the pairs."""
 
     def __init__(
         self,
@@ -91,11 +90,14 @@ class SparseSolver:
         neighbours: Neighbours,
         rows: tuple[np.ndarray, np.ndarray, np.ndarray],
         hardness: np.ndarray,
+        factor: preconditioner.Factor,
     ):
-        self._batch, self._atom_of_row = batch, neighbours.atom[: batch.n_atoms]
-        self._row_of_atom = np.argsort(self._atom_of_row)
-        row_starts, partners, couplings = rows
-        self._matrix = (row_starts, partners, couplings, neighbours.row, hardness[self._atom_of_row])
+        self._batch, self._atom_of_row, self._row_of_atom = (
+            batch,
+            neighbours.atom[: batch.n_atoms],
+            neighbours.row_of_atom,
+        )
+        self._matrix, self._factor = (*rows, neighbours.row, hardness[self._atom_of_row]), factor
 
     def multiply(self, vector: np.ndarray) -> np.ndarray:
         """A·vector"""
@@ -109,7 +111,7 @@ class SparseSolver:
             guess = 1e-4 * np.sin(np.arange(len(right_side)) ** 2.0)
         solution = guess[self._atom_of_row]
         product, failed = _conjugate_gradients(
-            self._matrix, self._batch.starts, right_side[self._atom_of_row], totals, solution
+            self._matrix, self._factor, self._batch.starts, right_side[self._atom_of_row], totals, solution
         )
         STATS.append(-1 - failed)
         if failed >= 0:
@@ -118,27 +120,35 @@ class SparseSolver:
 
 
 class Predictor:
-    """Guesses the next solution from the last ones: the mix of them that best reproduces the new positions."""
+    """Guesses each solution from the last ones, as the mix of them that best reproduces the new positions.
 
-    DEPTH = 10
+    For equal time steps this is a high-order extrapolation; after an optimiser's uneven steps it still holds.
+    """
 
-    def __init__(self) -> None:
-        self._positions: deque[np.ndarray] = deque(maxlen=self.DEPTH)
-        self._solutions: deque[np.ndarray] = deque(maxlen=self.DEPTH)
+    DEPTH = 5
 
-    def guess(self, positions: np.ndarray) -> np.ndarray | None:
-        if len(self._solutions) < 2:
-            return self._solutions[-1] if self._solutions else None
-        past, solutions = np.array(self._positions), np.array(self._solutions)
-        steps, latest = past[:-1] - past[-1], positions.ravel() - past[-1]
-        overlaps = steps @ steps.T
-        ridge = (1e-14 * overlaps.trace() + 1e-18) * np.eye(len(steps))
-        mix = np.linalg.solve(overlaps + ridge, steps @ latest)
-        return solutions[-1] + mix @ (solutions[:-1] - solutions[-1])
+    def __init__(self, n_atoms: int):
+        self._positions, self._count, self._mix = np.zeros((self.DEPTH, 3 * n_atoms)), 0, np.zeros(self.DEPTH)
+        self._solutions: dict[str, np.ndarray] = {}
 
-    def record(self, positions: np.ndarray, solution: np.ndarray) -> None:
-        self._positions.append(positions.flatten())
-        self._solutions.append(solution)
+    def move_to(self, positions: np.ndarray) -> None:
+        known, flat = min(self._count, self.DEPTH), positions.ravel()
+        if known:
+            misses = self._positions[:known] - flat
+            overlaps = misses @ misses.T
+            overlaps.flat[:: known + 1] += 1e-11 * overlaps.trace() + 1e-20  # or solver noise grows
+            mix = np.linalg.solve(overlaps, np.ones(known))
+            self._mix[:known] = mix / mix.sum()
+        self._positions[self._count % self.DEPTH] = flat
+        self._count += 1
+
+    def guess(self, name: str) -> np.ndarray | None:
+        return self._mix @ self._solutions[name] if name in self._solutions else None
+
+    def record(self, name: str, solution: np.ndarray) -> None:
+        if name not in self._solutions:
+            self._solutions[name] = np.tile(solution, (self.DEPTH, 1))
+        self._solutions[name][(self._count - 1) % self.DEPTH] = solution
 
 
 Matrix = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
@@ -166,49 +176,63 @@ def _multiply(matrix: Matrix, vector: np.ndarray) -> np.ndarray:
 
 @kernel
 def _conjugate_gradients(
-    matrix: Matrix, starts: np.ndarray, right_side: np.ndarray, totals: np.ndarray, x: np.ndarray
+    matrix: Matrix,
+    factor: preconditioner.Factor,
+    starts: np.ndarray,
+    right_side: np.ndarray,
+    totals: np.ndarray,
+    x: np.ndarray,
 ) -> tuple[np.ndarray, int]:
     """Improve ``x`` in place, all structures in step. Returns A·x, and the structure that has no minimum, or -1."""
-    diagonal, n_structures = matrix[4], len(totals)
-    for s in range(n_structures):
-        shortfall = totals[s]
-        for i in range(starts[s], starts[s + 1]):
-            shortfall -= x[i]
-        for i in range(starts[s], starts[s + 1]):
-            x[i] += shortfall / (starts[s + 1] - starts[s])
-    product, direction, norms = _multiply(matrix, x), np.zeros(len(x)), np.full(n_structures, np.inf)
+    uniform = preconditioner.apply(factor, np.ones(len(x)))  # the direction along which a sum is corrected
+    direction, norms = np.zeros(len(x)), np.full(len(totals), np.inf)
+    for s in range(len(totals)):
+        rows = range(starts[s], starts[s + 1])
+        shortfall = (totals[s] - _sum(x, rows)) / _sum(uniform, rows)
+        for i in rows:
+            x[i] += shortfall * uniform[i]
+    product, residual = _multiply(matrix, x), np.empty(len(x))
+    for i in range(len(x)):
+        residual[i] = right_side[i] - product[i]
     for iteration in range(MAX_ITERATIONS):
-        unfinished = -1
-        for s in range(n_structures):
+        step, unfinished = preconditioner.apply(factor, residual), -1
+        for s in range(len(totals)):
             if norms[s] == 0:
                 continue
-            weighted = softness = norm = size = 0.0
-            for i in range(starts[s], starts[s + 1]):
-                weighted += (right_side[i] - product[i]) / diagonal[i]
-                softness += 1 / diagonal[i]
-            for i in range(starts[s], starts[s + 1]):
-                residual = right_side[i] - product[i] - weighted / softness
-                norm += residual * residual / diagonal[i]
-                size += (residual / diagonal[i]) ** 2
-            if not size > TOLERANCE**2 * (starts[s + 1] - starts[s]):
-                norms[s] = 0
-                continue
-            for i in range(starts[s], starts[s + 1]):
-                residual = right_side[i] - product[i] - weighted / softness
-                direction[i] = residual / diagonal[i] + norm / norms[s] * direction[i]
-            norms[s], unfinished = norm, s
+            rows = range(starts[s], starts[s + 1])
+            level, norm, largest = _sum(step, rows) / _sum(uniform, rows), 0.0, 0.0
+            for i in rows:
+                residual[i] -= level
+                step[i] -= level * uniform[i]
+                norm += residual[i] * step[i]
+                largest = max(largest, abs(step[i]))
+            if largest > TOLERANCE:
+                for i in rows:
+                    direction[i] = step[i] + norm / norms[s] * direction[i]
+                unfinished = s
+            norms[s] = norm if largest > TOLERANCE else 0.0
         if unfinished < 0:
             return product, -1 - iteration
         image = _multiply(matrix, direction)
-        for s in range(n_structures):
+        for s in range(len(totals)):
             if norms[s] == 0:
                 continue
-            curvature = 0.0
-            for i in range(starts[s], starts[s + 1]):
+            rows, curvature = range(starts[s], starts[s + 1]), 0.0
+            for i in rows:
                 curvature += direction[i] * image[i]
             if not curvature > 0:
                 return product, s
-            for i in range(starts[s], starts[s + 1]):
-                x[i] += norms[s] / curvature * direction[i]
-                product[i] += norms[s] / curvature * image[i]
+            length = norms[s] / curvature
+            for i in rows:
+                x[i] += length * direction[i]
+                product[i] += length * image[i]
+                residual[i] -= length * image[i]
     return product, unfinished
+
+
+@kernel
+def _sum(vector: np.ndarray, rows: range) -> float:
+    total = 0.0
+    for i in rows:
+        total += vector[i]
+    return total

@@ -76,22 +76,27 @@ def squared_distance(points: np.ndarray, i: int, j: int) -> float:
 def half_list(
     points: np.ndarray, keys: np.ndarray, n_atoms: int, reach: float, most_partners: int
 ) -> tuple[np.ndarray, np.ndarray, int]:
-    """Row starts and partners of sorted sites, and the first row with too many partners, or -1."""
-    row_starts, partners = np.zeros(n_atoms + 1, np.int64), np.empty(0, np.uint32)
-    runs = np.empty((2 * (2 * _SPAN + 1) ** 2, 2), np.int64)
+    """Row starts and partners of sorted sites, [3, sites], and the first row with too many partners, or -1."""
+    row_starts, partners, squared = np.zeros(n_atoms + 1, np.int64), np.empty(0, np.uint32), np.empty(len(keys))
+    runs, (xs, ys, zs) = np.empty((2 * (2 * _SPAN + 1) ** 2, 2), np.int64), (points[0], points[1], points[2])
     count = n_runs = n_candidates = 0
     for i in range(n_atoms):
         if i == 0 or keys[i] != keys[i - 1]:
             n_runs, n_candidates = _runs_around(keys, keys[i], runs)
         if count + n_candidates > len(partners):
-            grown = np.empty(2 * (count + n_candidates), np.uint32)
+            expected = min(count * n_atoms // max(i, 1) * 9 // 8, 16 * count)
+            grown = np.empty(max(expected, count * 3 // 2) + n_candidates, np.uint32)
             for k in range(count):
                 grown[k] = partners[k]
             partners = grown
+        x, y, z = xs[i], ys[i], zs[i]
         for run in range(n_runs):
-            for j in range(np.uint64(max(runs[run, 0], i + 1)), np.uint64(runs[run, 1])):
+            start, end = np.uint64(max(runs[run, 0], i + 1)), np.uint64(runs[run, 1])
+            for j in range(start, end):
+                squared[j] = (xs[j] - x) ** 2 + (ys[j] - y) ** 2 + (zs[j] - z) ** 2
+            for j in range(start, end):
                 partners[np.uint64(count)] = j
-                count += squared_distance(points, i, j) <= reach * reach
+                count += squared[j] <= reach * reach
         row_starts[i + 1] = count
         if count - row_starts[i] > most_partners:
             return row_starts, partners, i

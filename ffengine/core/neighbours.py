@@ -6,7 +6,9 @@ the atoms and cells, which carries forces back to the atoms and yields the stres
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+import weakref
+from collections.abc import Callable, Hashable
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,6 +23,8 @@ from ffengine.parsers.errors import FFEngineError
 COINCIDENT = 1e-3  # Å; points closer than this are one point
 MAX_DENSITY = 2.0  # atoms/Å³ within the cutoff: over ten times that of diamond
 MAX_IMAGES_PER_ATOM, MAX_SPARE_IMAGES = 200, 100_000
+
+Buffers = tuple[np.ndarray, ...]
 
 
 class Neighbours:
@@ -37,10 +41,12 @@ class Neighbours:
         structure = batch.structure.numpy(force=True)[atom]
         order, self.row_starts, self.partners = _search(batch, points, structure, reach)
         self.atom = atom[order]  # [sites]
-        self.row = np.argsort(self.atom[: batch.n_atoms])[self.atom].astype(np.uint32)  # the row of each site's atom
+        self.row_of_atom = np.argsort(self.atom[: batch.n_atoms])
+        self.row = self.row_of_atom[self.atom].astype(np.uint32)  # the row of each site's atom
+        self.cache: dict[Hashable, Any] = {}  # for what stays valid as long as this list does
         shift = np.einsum("sa,sab->sb", shift, reduction[structure])[order]
         self._built_points = points[order]
-        self._narrowed: dict[Hashable, tuple[np.ndarray, np.ndarray]] = {}
+        self._spare: list[Buffers] = []
         self._atom_tensor = to_tensor(self.atom, batch.positions)
         self._shift = to_tensor(shift, batch.positions) if shift.any() else None
 
@@ -74,6 +80,12 @@ class Neighbours:
         cells = batch.cells.index_select(0, batch.structure[self._atom_tensor])
         return sites + (self._shift[:, :, None] * cells).sum(1)
 
+    def borrow(self, owner: object, allocate: Callable[[], Buffers]) -> Buffers:
+        """Arrays that return to this list when ``owner`` is gone: fresh memory of this size is slow to touch."""
+        buffers = self._spare.pop() if self._spare else allocate()
+        weakref.finalize(owner, self._spare.append, buffers)
+        return buffers
+
     def select(
         self, batch: Batch, sites: Tensor, kinds: np.ndarray, cutoffs: np.ndarray, limits: np.ndarray | None = None
     ) -> np.ndarray:
@@ -86,10 +98,10 @@ class Neighbours:
         site_kinds, rows = kinds[self.atom], (self.row_starts, self.partners)
         if limits is not None:
             key = (limits.tobytes(), kinds.tobytes())
-            if key not in self._narrowed:
+            if key not in self.cache:
                 reach = np.where(limits > 0, limits + self.skin, 0.0)
-                self._narrowed[key] = neighbour_search.narrow(*rows, self._built_points, site_kinds, reach)[:2]
-            rows = self._narrowed[key]
+                self.cache[key] = neighbour_search.narrow(*rows, self._built_points, site_kinds, reach)[:2]
+            rows = self.cache[key]
         row_starts, partners, closest = neighbour_search.narrow(*rows, to_array(sites), site_kinds, cutoffs)
         if closest[0] < COINCIDENT:
             atoms = self.atom[list(closest[1:])]
@@ -139,7 +151,7 @@ def _search(
     order = np.argsort(keys, kind="stable")
     most_partners = int(MAX_DENSITY * 4 / 3 * np.pi * reach**3) + 100
     row_starts, partners, crowded = neighbour_search.half_list(
-        points[order], keys[order], batch.n_atoms, reach, most_partners
+        np.ascontiguousarray(points[order].T), keys[order], batch.n_atoms, reach, most_partners
     )
     if crowded >= 0:
         raise FFEngineError(

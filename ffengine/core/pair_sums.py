@@ -19,6 +19,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from ffengine.core import preconditioner
 from ffengine.core.batch import Batch
 from ffengine.core.charge_solvers import LARGEST_DENSE, DenseSolver, Predictor, SparseSolver
 from ffengine.core.compiled import to_array, to_tensor
@@ -42,28 +43,49 @@ class PairSums(NamedTuple):
     potential: Tensor  # Σ_j h_ij q_j, [atoms], float64
 
 
-def direct_sums(
-    batch: Batch,
-    neighbours: Neighbours,
-    sites: Tensor,
-    formula: Callable[[Tensor, Tensor, np.ndarray], tuple[Tensor, Tensor]],
-    equilibration: Equilibration | None,
+class PairSource(NamedTuple):
+    """u and h in both forms."""
+
+    formula: Callable[[Tensor, Tensor, np.ndarray], tuple[Tensor, Tensor]]  # of sites [3, n], site pairs, atom pairs
+    tables: Callable[[], np.ndarray]  # see ``pair_tables.tabulate``
+    kinds: np.ndarray  # each atom's place in the tables
+
+
+def pair_sums(
+    batch: Batch, neighbours: Neighbours, sites: Tensor, source: PairSource, equilibration: Equilibration | None
 ) -> PairSums:
-    """The torch route. The formula takes the sites' positions, [3, sites], and the pairs as sites and as atoms."""
+    if not (batch.first_order and sites.is_cpu):
+        return _direct_sums(batch, neighbours, sites, source, equilibration)
+    energies, charges, potential = _TabulatedSums.apply(sites, batch, neighbours, source, equilibration)
+    return PairSums(Term(energies), charges, potential)
+
+
+def _sparse_solver(
+    batch: Batch, neighbours: Neighbours, sites: Tensor, source: PairSource, rows: Any, hardness: np.ndarray
+) -> SparseSolver:
+    if SparseSolver not in neighbours.cache:
+        factor = preconditioner.build(neighbours, to_array(sites), source.kinds, source.tables(), hardness)
+        neighbours.cache[SparseSolver] = factor
+    return SparseSolver(batch, neighbours, rows, hardness, neighbours.cache[SparseSolver])
+
+
+def _direct_sums(
+    batch: Batch, neighbours: Neighbours, sites: Tensor, source: PairSource, equilibration: Equilibration | None
+) -> PairSums:
     site_pairs = neighbours.select(batch, sites, np.zeros_like(batch.numbers), np.full((1, 1), neighbours.cutoff))
     atom_pairs = neighbours.atom[site_pairs]
     pairs, indices = to_tensor(atom_pairs, sites), (to_tensor(site_pairs, sites), atom_pairs)
-    energies, couplings = formula(sites.T, *indices)
+    energies, couplings = source.formula(sites.T, *indices)
     if equilibration is None:
         return PairSums(Term(energies, pairs), *sites.new_zeros(2, batch.n_atoms))
     couplings, hardness = couplings.double(), equilibration.hardness.double()
-    solved_couplings = couplings if equilibration.response else formula(sites.T.detach(), *indices)[1].double()
+    solved_couplings = couplings if equilibration.response else source.formula(sites.T.detach(), *indices)[1].double()
     if np.diff(batch.starts).max() <= LARGEST_DENSE:
         solve = DenseSolver(batch, pairs, couplings.detach(), hardness.detach()).solve
     else:
         row_starts = np.searchsorted(site_pairs[0], np.arange(batch.n_atoms + 1))
         rows = (row_starts, site_pairs[1].astype(np.uint32), to_array(couplings))
-        solver = SparseSolver(batch, neighbours, rows, to_array(hardness))
+        solver = _sparse_solver(batch, neighbours, sites, source, rows, to_array(hardness))
 
         def solve(right_side: Tensor, totals: Tensor) -> Tensor:
             scale = float(right_side.abs().max()) / 100 + float(totals.abs().max()) or 1.0  # the tolerance is absolute
@@ -103,19 +125,6 @@ class _Solve(torch.autograd.Function):
         return _coupling_gradient(pairs, adjoint, solution), -adjoint * solution, adjoint, None, None, None
 
 
-def tabulated_sums(
-    batch: Batch,
-    neighbours: Neighbours,
-    sites: Tensor,
-    tables: np.ndarray,
-    kinds: np.ndarray,
-    equilibration: Equilibration | None,
-) -> PairSums:
-    """The compiled route, for a ``first_order`` batch. ``kinds`` index the tables, per atom."""
-    energies, charges, potential = _TabulatedSums.apply(sites, batch, neighbours, tables, kinds, equilibration)
-    return PairSums(Term(energies), charges, potential)
-
-
 class _TabulatedSums(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -123,22 +132,22 @@ class _TabulatedSums(torch.autograd.Function):
         sites: Tensor,
         batch: Batch,
         neighbours: Neighbours,
-        tables: np.ndarray,
-        kinds: np.ndarray,
+        source: PairSource,
         equilibration: Equilibration | None,
     ) -> tuple[Tensor, ...]:
-        pairs = TabulatedPairs(neighbours, to_array(sites), kinds, tables)
+        pairs = TabulatedPairs(neighbours, to_array(sites), source.kinds, source.tables())
         energies = np.bincount(neighbours.atom, pairs.site_energies)
         charges, potential = np.zeros((2, batch.n_atoms))
         ctx.pairs, ctx.atom, ctx.adjoint = pairs, neighbours.atom, None
         if equilibration is not None:
-            hardness, positions = to_array(equilibration.hardness), to_array(batch.positions)
-            solver = SparseSolver(batch, neighbours, (pairs.row_starts, pairs.partners, pairs.couplings), hardness)
+            hardness, rows = to_array(equilibration.hardness), (pairs.row_starts, pairs.partners, pairs.couplings)
+            solver = _sparse_solver(batch, neighbours, sites, source, rows, hardness)
+            predictor = batch.cache.get(Predictor) or batch.cache.setdefault(Predictor, Predictor(batch.n_atoms))
+            predictor.move_to(to_array(batch.positions))
 
             def solve(name: str, right_side: np.ndarray, totals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-                predictor = batch.cache.setdefault((Predictor, name), Predictor())
-                solution, product = solver.solve(right_side, totals, predictor.guess(positions))
-                predictor.record(positions, solution)
+                solution, product = solver.solve(right_side, totals, predictor.guess(name))
+                predictor.record(name, solution)
                 return solution, product
 
             def adjoint(charge_gradient: np.ndarray, potential_gradient: np.ndarray) -> np.ndarray:
@@ -158,4 +167,4 @@ class _TabulatedSums(torch.autograd.Function):
         if ctx.adjoint is not None:
             left = left - ctx.adjoint(to_array(charge_gradient), left)
         gradient = ctx.pairs.gradient(to_array(energy_gradient)[ctx.atom], left[ctx.atom], ctx.charges[ctx.atom])
-        return torch.from_numpy(gradient), None, None, None, None, None
+        return torch.from_numpy(gradient), None, None, None, None

@@ -9,7 +9,7 @@ from ffengine.core.batch import Batch
 from ffengine.core.compiled import to_array, to_tensor
 from ffengine.core.energy import Term
 from ffengine.core.neighbours import Neighbours
-from ffengine.core.pair_sums import Equilibration, PairSums, direct_sums, tabulated_sums
+from ffengine.core.pair_sums import Equilibration, PairSource, PairSums, pair_sums
 from ffengine.core.table_potential import Coefficients, Rows
 from ffengine.reaxff import lists, stages
 from ffengine.reaxff.conventions import BOND_RANGE, LIGHT_MASS
@@ -64,16 +64,15 @@ class Evaluation:
         return dict(zip(stages.BONDED_TERMS, map(Term, energies.unbind()), strict=True))
 
     def pair_sums(self, equilibrate: bool, charge_response: bool) -> PairSums:
-        batch, field = self._batch, self._field
-        equilibration = Equilibration(self.chi, 2 * self.eta, charge_response) if equilibrate else None
-        if batch.first_order and self._sites.is_cpu:
-            return tabulated_sums(batch, self._neighbours, self._sites, field.pair_tables, self._kinds, equilibration)
+        field = self._field
 
         def formula(points: Tensor, sites: Tensor, atoms: np.ndarray) -> tuple[Tensor, Tensor]:
             rows = self._rows(field.pairs, self._pair_kinds(atoms), atoms[0])
             return stages.pair_energies(points, sites, rows, field.layout.van_der_waals)
 
-        return direct_sums(batch, self._neighbours, self._sites, formula, equilibration)
+        source = PairSource(formula, lambda: field.pair_tables, self._kinds)
+        equilibration = Equilibration(self.chi, 2 * self.eta, charge_response) if equilibrate else None
+        return pair_sums(self._batch, self._neighbours, self._sites, source, equilibration)
 
     def _bond_orders(self, points: Tensor) -> tuple[Tensor, Tensor]:
         rows = self._rows(self._field.bond_orders, self._bond_kinds, self._bonded[0])

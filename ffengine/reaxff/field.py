@@ -80,7 +80,9 @@ class Field:
 
     @cached_property
     def pair_tables(self) -> np.ndarray:
-        coefficients = Coefficients({name: x[:1].detach().cpu() for name, x in self._pair_columns.items()}, torch.float64)
+        coefficients = Coefficients(
+            {name: x[:1].detach().cpu() for name, x in self._pair_columns.items()}, torch.float64
+        )
         kinds = np.arange(self.n_kinds**2).reshape(self.n_kinds, self.n_kinds)
         return tabulate(
             lambda distance, kind: pair_formula(distance, coefficients.take(kind), self.layout.van_der_waals),

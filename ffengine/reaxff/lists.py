@@ -31,7 +31,9 @@ class Search:
         atoms, the row.
         """
         every_pair, twisting = np.ones(angle_rows.shape[:2], bool), torsion_rows.any(axis=(0, 3))
-        arms, starts = _arms_by_atom(self._origin, self._orders, np.nextafter(ANGLE_MIN_ORDER, 1), self._kinds, every_pair)
+        arms, starts = _arms_by_atom(
+            self._origin, self._orders, np.nextafter(ANGLE_MIN_ORDER, 1), self._kinds, every_pair
+        )
         counts = np.diff(starts)
         squares, angle_of = np.cumsum(counts**2) - counts**2, np.empty(counts @ counts, np.int64)
         graph = (arms, starts, self._origin, self._orders, self._kinds, squares, angle_of)

@@ -103,7 +103,10 @@ class _LoopWriter:
         else:
             tensor, row = place.payload if isinstance(place, Node) else place
             word = self._assembly.tensor_word(tensor)
-            start, items = self._row(word, row), [self._body.emit(f"mul i64 {k}, {self._word(word + 2)}") for k in items]
+            start, items = (
+                self._row(word, row),
+                [self._body.emit(f"mul i64 {k}, {self._word(word + 2)}") for k in items],
+            )
         return [self._body.emit(f"getelementptr double, ptr {start}, i64 {item}") for item in items]
 
     def _indices(self, index: Node) -> list[str]:
@@ -147,7 +150,9 @@ class _LoopWriter:
         word = self._assembly.domain_word(domain)
         if self._assembly.first_write_to(target):
             size = self._before.emit(f"mul i64 {self._word(word + 2)}, 8")
-            self._before.lines.append(f"call void @llvm.memset.p0.i64(ptr {self._buffer(target)}, i8 0, i64 {size}, i1 0)")
+            self._before.lines.append(
+                f"call void @llvm.memset.p0.i64(ptr {self._buffer(target)}, i8 0, i64 {size}, i1 0)"
+            )
         items = [  # spare lanes add to the padding after the buffer's items
             body.emit(f"select i1 {inside}, i64 {index}, i64 {self._word(word)}")
             for inside, index in zip(self._in_range, self._indices(write.index), strict=True)

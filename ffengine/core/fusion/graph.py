@@ -172,7 +172,9 @@ def _gradients(graph: Graph, seeds: list[tuple[Node, Node]], variables: set[Node
 def _differentiable_places(node: Node) -> range:
     if node.op in ("detach", "trunc"):
         return range(0)
-    return range(2, 4) if node.op == "choose" else range(0, len(node.args), 2 if node.op in ("gather", "scatter") else 1)
+    return (
+        range(2, 4) if node.op == "choose" else range(0, len(node.args), 2 if node.op in ("gather", "scatter") else 1)
+    )
 
 
 def _chain_rule(graph: Graph, node: Node, place: int, g: Node) -> Node:
