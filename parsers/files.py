@@ -25,6 +25,10 @@ def read_text(path: str | PathLike[str], max_bytes: int = MAX_FILE_BYTES) -> str
         raise FFEngineError(f"cannot read {path}: {_reason(error)}. Check the path.") from error
     if len(data) > max_bytes:
         raise FFEngineError(f"{path} is over the limit of {max_bytes / 2**20:g} MiB. Check that it is the right file.")
+    return decode(data, path)
+
+
+def decode(data: bytes, path: str | PathLike[str]) -> str:
     decoded = from_bytes(data, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False).best()
     if decoded is None:
         raise FFEngineError(f"{path} is not a text file. Unpack it if it is compressed, or save it as UTF-8.")

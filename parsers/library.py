@@ -56,6 +56,9 @@ class Library:
         self._selected = self._select_sections()
         self._entries: dict[str, dict[Key, Entry]] = {}
 
+    def __deepcopy__(self, memo: object) -> Library:
+        return self
+
     def __repr__(self) -> str:
         return f"<Library {self.name} ({self.form}) from {self.path}>"
 

@@ -42,5 +42,9 @@ class Energy:
         """[atoms, terms]"""
         return torch.stack([term.per_atom(batch.n_atoms) for term in self.terms.values()], dim=1)
 
+    def dipole(self, batch: Batch) -> Tensor | None:
+        """Σ q r of each structure in e Å, with the positions as given."""
+        return None if self.charges is None else batch.sum_by_structure(self.charges[:, None] * batch.positions)
+
     def per_structure(self, batch: Batch) -> Tensor:
         return batch.sum_by_structure(self.per_atom_terms(batch).sum(1))

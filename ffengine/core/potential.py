@@ -83,9 +83,8 @@ class Potential(torch.nn.Module):
             out["forces"] = prediction.forces.to(self.dtype)
         if stress:
             out["stress"] = prediction.stress().to(self.dtype)
-        if energy.charges is not None:
-            out["charges"] = energy.charges.to(self.dtype)
-            out["dipole"] = batch.sum_by_structure(energy.charges[:, None] * batch.positions).to(self.dtype)
+        if energy.charges is not None and (dipole := energy.dipole(batch)) is not None:
+            out["charges"], out["dipole"] = energy.charges.to(self.dtype), dipole.to(self.dtype)
         if energy.bond_orders is not None and energy.bond_orders.atoms is not None:
             out["bonds"] = energy.bond_orders.atoms.T.sort(dim=1).values + first_atom
             out["bond_orders"] = energy.bond_orders.values

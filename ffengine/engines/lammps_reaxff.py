@@ -28,6 +28,7 @@ _TERMS = {
 }  # fmt: skip
 ENERGY_TOLERANCE, FORCE_TOLERANCE, CHARGE_TOLERANCE = 1e-6, 1e-5, 1e-6  # eV/atom, eV/Å, e
 SAFE_CELL_HEIGHT = 10.0  # Å; in thinner cells LAMMPS drops some interactions of an atom with its own images
+INPUT_FILES = ("ffield", "data.lammps", "in.lammps")
 
 _DYNAMICS = """
 timestep 0.25

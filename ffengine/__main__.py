@@ -1,0 +1,3 @@
+from ffengine.cli import main
+
+main()

@@ -1,0 +1,49 @@
+"""The command line: thin commands over the Python interface. Each imports what it needs when it runs."""
+
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+from ffengine import __version__
+from ffengine.cli import evaluation, export, fitting, libraries
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (
+    fitting.demo,
+    libraries.libraries,
+    libraries.diff,
+    evaluation.energy,
+    fitting.fit,
+    evaluation.score,
+    export.export,
+):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"ffengine {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    """Evaluate force fields, fit them to DFT data, and export them. Units are eV, Å and e."""
+
+
+def main() -> None:
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="ffengine")
+    except (ValueError, OSError, MemoryError) as error:
+        from ffengine.parsers.errors import FFEngineError
+
+        if isinstance(error, ValueError) and not isinstance(error, FFEngineError):
+            raise
+        sys.exit(f"Error: {error or 'out of memory'}")

@@ -1,0 +1,105 @@
+"""The settings of a fit, from Python or a TOML file."""
+
+from __future__ import annotations
+
+import tomllib
+from os import PathLike
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat, ValidationError, model_validator
+
+from ffengine.parsers.errors import FFEngineError, ParseError
+from ffengine.parsers.files import read_text
+
+Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+Weight = Annotated[FiniteFloat, Field(ge=0)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    @classmethod
+    def checked(cls, values: dict[str, Any], where: str) -> Self:
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            faults = [
+                f"{'.'.join(map(str, fault['loc']))}: "
+                + ("no such setting" if fault["type"] == "extra_forbidden" else fault["msg"].lower())
+                for fault in error.errors()
+            ]
+            raise FFEngineError(f"{where}: {'; '.join(faults)}. docs/fitting.md lists the settings.") from None
+
+
+class Entries(Settings):
+    """Entries of the parameter tables. What is left out matches everything; columns may use ``*``."""
+
+    table: str | None = None
+    rows: Names | None = None  # keys with spaces between their parts, such as "C H"
+    columns: Names | None = None
+
+
+class Free(Entries):
+    bounds: tuple[float, float] | None = None  # in eV, Å, e and degrees
+    scale: Annotated[FiniteFloat, Field(gt=0)] | None = None
+    tie: bool = False  # all these entries change by the same amount
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.bounds and not self.bounds[0] < self.bounds[1]:
+            raise ValueError("the lower bound must be less than the upper")
+        return self
+
+
+class Weights(Settings):
+    """Factors of the mean squared errors in the loss."""
+
+    energy: Weight = 10.0  # of the energy over the root of the number of atoms, per eV²
+    forces: Weight = 1.0  # per (eV/Å)²
+    stress: Weight = 100.0  # per (eV/Å³)²
+    charges: Weight = 10.0  # per e²
+    dipole: Weight = 1.0  # per (e Å)²
+
+
+class DataOptions(Settings):
+    """Where labels are found, and the units of a file that is not in eV and Å."""
+
+    energy_key: str | None = None
+    forces_key: str | None = None
+    stress_key: str | None = None
+    virial_key: str | None = None
+    charges_key: str | None = None
+    dipole_key: str | None = None
+    energy_unit: str | None = None
+    length_unit: str | None = None
+    forces_unit: str | None = None  # energy_unit / length_unit unless given
+    stress_unit: str | None = None  # energy_unit / length_unit³ unless given
+    dipole_unit: str | None = None  # e · length_unit unless given
+
+
+class FitConfig(Settings):
+    optimizer: Literal["lm", "lbfgs", "adam"] = "lm"
+    max_time: Annotated[float, Field(gt=0)] | None = None  # seconds of optimisation
+    max_steps: Annotated[int, Field(ge=0)] | None = None
+    validation_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    prior: Weight = 1.0  # how strongly parameters are pulled towards their starting values
+    seed: Annotated[int, Field(ge=0)] = 0
+    weights: Weights = Weights()
+    offsets: dict[str, FiniteFloat] = {}  # eV per atom, by element; these are not fitted
+    free: list[Free] = []  # none: whatever the data depends on
+    fixed: list[Entries] = []
+    data: DataOptions = DataOptions()
+
+    @classmethod
+    def read(cls, path: str | PathLike[str]) -> FitConfig:
+        try:
+            values = tomllib.loads(read_text(path))
+        except tomllib.TOMLDecodeError as error:
+            raise ParseError(f"not valid TOML: {error}", path) from None
+        return cls.checked(values, str(path))
+
+    @classmethod
+    def of(cls, config: FitConfig | str | PathLike[str] | None, options: dict[str, Any]) -> FitConfig:
+        """A configuration, or a file's, with some settings replaced."""
+        base = config if isinstance(config, FitConfig) else cls() if config is None else cls.read(config)
+        return cls.checked(base.model_dump(exclude_unset=True) | options, "settings")

@@ -1,0 +1,177 @@
+"""The whole of a fit: from a model and data to a result."""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+import sys
+from collections.abc import Callable
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from ase.data import atomic_numbers
+
+from ffengine.core.table_potential import TablePotential
+from ffengine.fitting import checkpoint
+from ffengine.fitting.baseline import Baseline
+from ffengine.fitting.config import FitConfig
+from ffengine.fitting.dataset import Dataset, Source, read_dataset
+from ffengine.fitting.optimizers import OPTIMIZERS
+from ffengine.fitting.problem import DatasetProblem, influence
+from ffengine.fitting.result import RESULT_FILES, FitResult, describe
+from ffengine.fitting.scoring import Errors
+from ffengine.fitting.selection import Selection, select
+from ffengine.fitting.targets import make_chunks
+from ffengine.fitting.training import Training
+from ffengine.parsers.errors import FFEngineError
+
+# A force field's errors are systematic, so more residuals than this do not make more evidence against the prior.
+INDEPENDENT_RESIDUALS = 2000
+MAX_OFFSET_MISMATCH = 3.0  # eV per atom
+LARGE_FRAME = 60  # atoms
+
+
+def fit(
+    model: TablePotential,
+    data: Source | Dataset,
+    config: FitConfig | str | PathLike[str] | None = None,
+    *,
+    validation: Source | Dataset | None = None,
+    out: str | PathLike[str] | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+    **settings: Any,
+) -> FitResult:
+    """Fit a copy of the model to data; the model itself is left as it is.
+
+    ``config`` is a ``FitConfig`` or a TOML file, and ``settings`` such as ``max_time=20`` replace its values.
+    With ``out``, the results go to that folder, and the same fit run again resumes from its checkpoint there.
+    """
+    config = FitConfig.of(config, settings)
+    folder = None if out is None else Path(out)
+    resume = folder is not None and not overwrite and _holds_checkpoint(folder)
+    say: Callable[[object], None] = (lambda text: print(text, file=sys.stderr, flush=True)) if progress else id  # type: ignore[assignment]
+    with torch.inference_mode(False), torch.enable_grad():
+        study = _Study(model, config, *_read(model, data, validation, config, say))
+        say(f"Training on {study.n_training} frames, validating on {len(study.dataset) - study.n_training}")
+        before = study.errors(study.start)
+        before["training"].warn_of_wrong_units()
+        study.check_offsets(before["training"])
+        selection, problem = study.problem()
+        prior_weight = config.prior / min(problem.n_residuals, INDEPENDENT_RESIDUALS)
+        optimizer = OPTIMIZERS[config.optimizer](problem, selection.lower, selection.upper, prior_weight)
+        training = Training(optimizer, config, folder, study.fingerprint(), resume)
+        say(f"{len(selection)} free parameters" + f"; resuming after step {training.n_steps}" * resume)
+        fitted = copy.deepcopy(study.start)
+
+        def errors_now() -> dict[str, Errors]:
+            selection.assign(fitted, optimizer.x)
+            return study.errors(fitted)
+
+        def report() -> None:
+            if progress:
+                part, errors = list(errors_now().items())[-1]
+                say(f"step {training.n_steps:4d} {training.history[-1].seconds:7.1f} s  {part}: {describe(errors)}")
+
+        stop_reason = training.run(report)
+        fitted.offsets.copy_(study.start.offsets)
+        after = errors_now()
+    say(f"Stopped after {training.n_steps} steps: {stop_reason}")
+    result = FitResult(
+        fitted.to(model.dtype), selection, optimizer, config, training.history, stop_reason, before, after
+    )
+    fitted.provenance = result.provenance()
+    if folder is not None:
+        result.save(folder)
+    return result
+
+
+def _holds_checkpoint(folder: Path) -> bool:
+    if (folder / checkpoint.FILE_NAME).exists():
+        return True
+    if taken := [name for name in RESULT_FILES if (folder / name).exists()]:
+        raise FFEngineError(
+            f"{folder} already holds {', '.join(taken)}. Choose another folder, or use --overwrite (overwrite=True)."
+        )
+    return False
+
+
+def _read(
+    model: TablePotential, data: Any, validation: Any, config: FitConfig, say: Callable[[object], None]
+) -> tuple[Dataset, Dataset]:
+    if not isinstance(model, TablePotential):
+        raise FFEngineError(f"fit takes a model, such as ffengine.load(name), not a {type(model).__name__}")
+    dataset = read_dataset(data, **config.data.model_dump())
+    say(f"Read {dataset}")
+    present = {label for frame in dataset for label in frame.labels}
+    for label in config.weights.model_fields_set - present:
+        if getattr(config.weights, label):
+            raise FFEngineError(f"{label} is given a weight, but no frame has it. The data has {', '.join(present)}.")
+    if not any(getattr(config.weights, label) * frame.weight for frame in dataset for label in frame.labels):
+        raise FFEngineError(
+            f"every label of the data ({', '.join(present)}) has zero weight, so there is nothing to fit"
+        )
+    if validation is not None:
+        return dataset, read_dataset(validation, **config.data.model_dump())
+    return dataset.split(config.validation_fraction, config.seed, model.energy_groups(dataset.structures))
+
+
+class _Study:
+    """The data of a fit, batched once: training frames first, then validation frames."""
+
+    def __init__(self, model: TablePotential, config: FitConfig, training: Dataset, validation: Dataset):
+        self.config, self.dataset, self.n_training = config, training + validation, len(training)
+        has_forces = config.weights.forces > 0 and any("forces" in frame.labels for frame in training)
+        self.start = copy.deepcopy(model.prepared(self.dataset.structures, has_forces)).double().requires_grad_(False)
+        for symbol, offset in config.offsets.items():
+            if symbol not in atomic_numbers:
+                raise FFEngineError(f"offsets: {symbol!r} is not an element")
+            self.start.offsets[atomic_numbers[symbol]] = offset
+        self.baseline = Baseline(self.start, self.dataset, held=config.offsets)
+        self._rng = np.random.default_rng(config.seed)
+        self._orders = {"training": self._rng.permutation(len(training))}
+        if validation:
+            self._orders["validation"] = np.arange(len(training), len(self.dataset))
+        self.chunks = {
+            part: make_chunks(self.dataset, order, config.weights, model.device) for part, order in self._orders.items()
+        }
+
+    def errors(self, model: TablePotential) -> dict[str, Errors]:
+        """Errors after setting the model's offsets to those that suit the training frames best."""
+        errors = {part: Errors.of(model, self.dataset, chunks) for part, chunks in self.chunks.items()}
+        shifts = errors["training"].best_shifts(self.baseline)
+        self.baseline.store(model, shifts)
+        for each in errors.values():
+            each.shift(self.baseline, shifts)
+        return errors
+
+    def check_offsets(self, errors: Errors) -> None:
+        if self.config.offsets and "energy" in errors.labels:
+            energy = errors.labels["energy"]
+            per_atom = energy.error / np.array([len(self.dataset[frame].atoms) for frame in energy.frame])
+            if (mismatch := np.median(np.abs(per_atom))) > MAX_OFFSET_MISMATCH:
+                raise FFEngineError(
+                    f"with the given offsets, energies are off by {mismatch:.3g} eV per atom. Offsets are the energies "
+                    "of lone atoms in eV, at the data's level of theory; leave them out to have them fitted."
+                )
+
+    def problem(self) -> tuple[Selection, DatasetProblem]:
+        config, model, chunks, order = self.config, self.start, self.chunks["training"], self._orders["training"]
+        training = self.dataset[: self.n_training]
+        selection = select(
+            model, influence(model, chunks, self._rng), set(training.elements), config.free, config.fixed
+        )
+        large = np.median([len(frame.atoms) for frame in training]) >= LARGE_FRAME
+        samples = make_chunks(self.dataset, order, config.weights, model.device, size=1) if large else None
+        return selection, DatasetProblem(model, selection, chunks, self.baseline, samples)
+
+    def fingerprint(self) -> str:
+        """Equal for two fits if one can continue the other."""
+        settings = self.config.model_dump_json(exclude={"max_time", "max_steps", "data"})
+        digest = hashlib.sha256(f"{settings} {self.dataset.digest()} {self.n_training}".encode())
+        for table in self.start.tables.values():
+            digest.update(table.numpy(force=True).tobytes())
+        return digest.hexdigest()

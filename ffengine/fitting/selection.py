@@ -1,0 +1,154 @@
+"""Which entries of a model's tables a fit may change, as one flat vector."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ffengine.core.table_potential import Range, TablePotential
+from ffengine.fitting.config import Entries, Free
+from ffengine.parsers.errors import FFEngineError
+
+Place = tuple[str, int, int]  # table, row, column
+
+
+@dataclass(frozen=True)
+class Entry:
+    table: str
+    row: int
+    column: int
+    start: float
+    range: Range
+    variable: int
+
+
+class Selection:
+    """Each free entry is its start plus ``scale`` times a variable, so a fit starts at zero with steps of order one."""
+
+    def __init__(self, model: TablePotential, chosen: Mapping[Place, tuple[Range, object]]):
+        """``chosen`` gives each entry's range, and a label that tied entries share."""
+        self._model = model
+        self._starts = {name: table.detach().clone() for name, table in model.tables.items()}
+        variables = {tie: place for place, tie in enumerate(dict.fromkeys(tie for _, tie in chosen.values()))}
+        self.entries = [
+            Entry(*place, float(self._starts[place[0]][place[1:]]), span, variables[tie])
+            for place, (span, tie) in chosen.items()
+        ]
+        self.lower, self.upper = np.full(len(variables), -np.inf), np.full(len(variables), np.inf)
+        for entry in self.entries:
+            span, place = entry.range, entry.variable
+            self.lower[place] = max(self.lower[place], (span.lower - entry.start) / span.scale)
+            self.upper[place] = min(self.upper[place], (span.upper - entry.start) / span.scale)
+        if (self.lower > self.upper).any():
+            raise FFEngineError("tied entries have bounds that no common change satisfies; widen them")
+        self._maps = {name: self._map(name) for name in self._starts}
+
+    def __len__(self) -> int:
+        return len(self.lower)
+
+    def _map(self, name: str) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        start, entries = self._starts[name], [entry for entry in self.entries if entry.table == name]
+        places = start.new_tensor([entry.row * start.shape[1] + entry.column for entry in entries], dtype=torch.long)
+        variables = start.new_tensor([entry.variable for entry in entries], dtype=torch.long)
+        free = torch.zeros_like(start, dtype=torch.bool).view(-1).index_fill(0, places, True).view_as(start)
+        return places, variables, start.new_tensor([entry.range.scale for entry in entries]), free
+
+    def tables(self, x: Tensor) -> dict[str, Tensor]:
+        """The model's tables at x: [variables], or [structures, variables] for a copy per structure."""
+        tables = {}
+        for name, (places, variables, scales, free) in self._maps.items():
+            start = self._starts[name]
+            values = start.view(-1).expand(*x.shape[:-1], -1).index_add(-1, places, x[..., variables] * scales)
+            tables[name] = self._model.constrain(name, values.view(*x.shape[:-1], *start.shape), start, free)
+        return tables
+
+    def assign(self, model: TablePotential, x: np.ndarray) -> None:
+        with torch.no_grad():
+            for name, values in self.tables(torch.as_tensor(x, device=model.device)).items():
+                model.tables[name].copy_(values)
+
+
+def select(
+    model: TablePotential,
+    influence: Mapping[str, np.ndarray],
+    elements: set[str],
+    free: list[Free],
+    fixed: list[Entries],
+) -> Selection:
+    """Apply rules in order. ``influence`` is how much the residuals change per unit of each entry."""
+    chosen: dict[Place, tuple[Range, object]] = {}
+    for number, rule in enumerate(free or [Free()]):
+        found, first_scale = dict(_freed_by(model, rule, influence, elements)), None
+        for place, span in found.items():
+            first_scale = first_scale or span.scale
+            chosen[place] = (replace(span, scale=first_scale), number) if rule.tie else (span, place)
+    for held in fixed:
+        for place in _matches(model, held):
+            chosen.pop(place, None)
+    if not chosen:
+        raise FFEngineError("no parameter is free: the data depends on none of the chosen entries")
+    return Selection(model, chosen)
+
+
+NEGLIGIBLE_INFLUENCE = 1e-5  # root mean square change of the residuals for a change of one scale
+
+
+def _freed_by(
+    model: TablePotential, rule: Free, influence: Mapping[str, np.ndarray], elements: set[str]
+) -> Iterator[tuple[Place, Range]]:
+    """Entries that the data does not depend on stay as they are, unless tied to others."""
+    ranges: dict[tuple[str, int], dict[str, Range | str]] = {}
+    for table, row, column in _matches(model, rule):
+        name = model.loaded[table].columns[column]
+        named = name in (rule.columns or ())
+        if not (influence[table][row, column] or (named and rule.rows) or rule.tie):
+            continue
+        if (table, row) not in ranges:
+            ranges[table, row] = model.ranges(table, row, elements)
+        span, label = ranges[table, row][name], " ".join([table, *model.loaded[table].keys[row], name])
+        if isinstance(span, str):
+            if named and (rule.rows or len(model.loaded[table].keys) == 1):
+                raise FFEngineError(f"{label} cannot be fitted: {span}")
+        elif (span.default or named) and (
+            rule.tie or influence[table][row, column] * span.scale > NEGLIGIBLE_INFLUENCE
+        ):
+            yield (table, row, column), _bounded(span, rule, float(model.tables[table].detach()[row, column]), label)
+
+
+def _bounded(span: Range, rule: Free, start: float, label: str) -> Range:
+    """Default bounds widen to take in the starting value. The user's do not, and none pass the limits."""
+    lower, upper = rule.bounds or (min(span.lower, start), max(span.upper, start))
+    lower, upper = max(lower, span.limits[0]), min(upper, span.limits[1])
+    if lower > upper:
+        raise FFEngineError(f"{label} must stay between {span.limits[0]:g} and {span.limits[1]:g}; change its bounds")
+    return replace(span, lower=lower, upper=upper, scale=rule.scale or span.scale)
+
+
+def _matches(model: TablePotential, rule: Entries) -> Iterator[Place]:
+    if rule.table is not None and rule.table not in model.loaded:
+        raise FFEngineError(f"there is no table {rule.table!r}; the tables are {', '.join(model.loaded)}")
+    tables = {name: table for name, table in model.loaded.items() if rule.table in (None, name)}
+    keys = {row: {tuple(row.split()), tuple(row.split()[::-1])} for row in rule.rows or ()}
+    for row, spellings in keys.items():
+        if not any(key in spellings for table in tables.values() for key in table.keys):
+            example = next((" ".join(key) for table in tables.values() for key in table.keys if key), "C H")
+            raise FFEngineError(f"{rule.table or 'the library'} has no row {row!r}; write rows like {example!r}")
+    columns = [column for table in tables.values() for column in table.columns]
+    for pattern in rule.columns or ():
+        if not any(fnmatchcase(column, pattern) for column in columns):
+            raise FFEngineError(f"no column matches {pattern!r}; choose from {', '.join(dict.fromkeys(columns))}")
+    wanted = set().union(*keys.values())
+    for name, table in tables.items():
+        matching = [
+            place
+            for place, column in enumerate(table.columns)
+            if any(fnmatchcase(column, x) for x in rule.columns or "*")
+        ]
+        for row_number, key in enumerate(table.keys):
+            if rule.rows is None or key in wanted:
+                yield from ((name, row_number, column) for column in matching)
