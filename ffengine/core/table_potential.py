@@ -28,6 +28,7 @@ class Range:
     upper: float
     scale: float  # a plausible change: the width of the prior, and the unit of an optimiser's steps
     default: bool = True  # free unless the user says otherwise, provided the data depends on it
+    linear: bool = False  # whether the energy is linear in it
     limits: tuple[float, float] = (-np.inf, np.inf)  # beyond these a file would mean something else
 
 
@@ -50,8 +51,8 @@ class TablePotential(Potential):
             self.offsets[atomic_numbers[symbol]] = energy
         self.provenance = "Values changed with ffengine."
 
-    def prepared(self, frames: Sequence[Atoms], has_forces: bool) -> TablePotential:
-        """The model that a fit to these frames starts from: this one, or one with the rows that they need."""
+    def prepared(self, frames: Sequence[Atoms], labels: set[str]) -> TablePotential:
+        """The model that a fit to these labels of these frames starts from: this one, or one with the rows they need."""
         return self
 
     def ranges(self, table: str, row: int, elements: set[str]) -> dict[str, Range | str]:

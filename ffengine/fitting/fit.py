@@ -124,8 +124,8 @@ class _Study:
 
     def __init__(self, model: TablePotential, config: FitConfig, training: Dataset, validation: Dataset):
         self.config, self.dataset, self.n_training = config, training + validation, len(training)
-        has_forces = config.weights.forces > 0 and any("forces" in frame.labels for frame in training)
-        self.start = copy.deepcopy(model.prepared(self.dataset.structures, has_forces)).double().requires_grad_(False)
+        self.labels = {label for frame in training for label in frame.labels if getattr(config.weights, label)}
+        self.start = copy.deepcopy(model.prepared(self.dataset.structures, self.labels)).double().requires_grad_(False)
         for symbol, offset in config.offsets.items():
             if symbol not in atomic_numbers:
                 raise FFEngineError(f"offsets: {symbol!r} is not an element")

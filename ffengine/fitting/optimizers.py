@@ -46,39 +46,53 @@ class Optimizer:
             self.refusals.append(str(error))
             return np.inf
 
-    def _movable(self, gradient: np.ndarray) -> np.ndarray:
-        return ~(((self.x <= self.lower) & (gradient > 0)) | ((self.x >= self.upper) & (gradient < 0)))
+    def _movable(self, x: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        return ~(((x <= self.lower) & (gradient > 0)) | ((x >= self.upper) & (gradient < 0)))
 
 
 class LevenbergMarquardt(Optimizer):
-    """Damped Gauss-Newton steps, with the damping rule of Nielsen (1999)."""
+    """Damped Gauss-Newton steps that tolerate a rough loss.
+
+    The loss jumps wherever a term of one structure crosses a threshold, and plain steps stall at the first such ledge.
+    So a walker may climb by a tolerance, which shrinks when it stops finding better points; ``x`` is the best so far.
+    """
+
+    FIRST_DAMPING = 0.1
+    FIRST_TOLERANCE = 0.05  # relative to the loss
+    IDLE_STEPS = 4
 
     def step(self, rng: np.random.Generator) -> float:
-        x = self.x
-        loss, gradient, curvature = self.problem.linearise(x, rng)
-        objective, gradient = self.objective(loss, x), self._objective_gradient(loss, gradient, x)
-        curvature = curvature / (loss + _LOSS_FLOOR) + 2 * self.prior_weight * np.eye(len(x))
-        damping = float(self.state.get("damping", 0.1))
+        state, here = self.state, self.state.get("walker", self.x)
+        loss, gradient, curvature = self.problem.linearise(here, rng)
+        objective, gradient = self.objective(loss, here), self._objective_gradient(loss, gradient, here)
+        curvature = curvature / (loss + _LOSS_FLOOR) + 2 * self.prior_weight * np.eye(len(here))
+        damping, tolerance, best, idle = state.get("scalars", (self.FIRST_DAMPING, self.FIRST_TOLERANCE, loss, 0))
+        idle += 1
         for _ in range(8):
-            trial = self._bounded_minimum(gradient, curvature + damping * np.eye(len(x)))
-            move, trial_loss = trial - x, self._try(trial)
-            expected = -(gradient @ move + move @ curvature @ move / 2)
-            gained = -np.expm1(self.objective(trial_loss, trial) - objective) if trial_loss < 2 * loss + 1 else -1.0
-            if gained > 0:
-                agreement = min(gained / max(expected, 1e-300), 1.0)
-                self.state.update(x=trial, damping=np.array(damping * max(1 / 4, 1 - (2 * agreement - 1) ** 3)))
-                return trial_loss
+            trial = self._bounded_minimum(here, gradient, curvature + damping * np.eye(len(here)))
+            expected = -(trial - here) @ (gradient + curvature @ (trial - here) / 2)
+            trial_objective = self.objective(trial_loss := self._try(trial), trial)
+            gained = -np.expm1(min(trial_objective - objective, 50))
+            agreement = (gained + tolerance) / (max(expected, 0) + tolerance)
+            if agreement > 0.1:
+                state["walker"] = trial
+                damping *= 1 / 3 if agreement > 0.7 else 1 if agreement > 0.4 else 2
+                if (record := self.objective(best, self.x) - trial_objective) > 0:
+                    state["x"], best, idle = trial, trial_loss, 0 if record > tolerance / 20 else idle
+                break
             damping = max(4 * damping, 1e-5)
-        self.state["damping"] = np.array(0.1)
-        return loss
+        if idle >= self.IDLE_STEPS:
+            state["walker"], tolerance, idle = self.x, tolerance / 4, 0
+        state["scalars"] = np.array([np.clip(damping, 1e-9, 1e3), tolerance, best, idle])
+        return float(best)
 
-    def _bounded_minimum(self, gradient: np.ndarray, curvature: np.ndarray) -> np.ndarray:
+    def _bounded_minimum(self, x: np.ndarray, gradient: np.ndarray, curvature: np.ndarray) -> np.ndarray:
         """Minimise the quadratic model, pinning variables that leave their bounds and solving again for the rest."""
-        trial, free = self.x.copy(), self._movable(gradient)
+        trial, free = x.copy(), self._movable(x, gradient)
         while free.any():
-            pinned_move = np.where(free, 0.0, trial - self.x)
+            pinned_move = np.where(free, 0.0, trial - x)
             factor = scipy.linalg.cho_factor(curvature[np.ix_(free, free)], check_finite=False)
-            trial[free] = self.x[free] - scipy.linalg.cho_solve(factor, (gradient + curvature @ pinned_move)[free])
+            trial[free] = x[free] - scipy.linalg.cho_solve(factor, (gradient + curvature @ pinned_move)[free])
             outside = (trial < self.lower) | (trial > self.upper)
             trial, free = trial.clip(self.lower, self.upper), free & ~outside
             if not outside.any():
@@ -87,7 +101,7 @@ class LevenbergMarquardt(Optimizer):
 
 
 class LBFGS(Optimizer):
-    """Projected limited-memory BFGS with a backtracking line search (Nocedal and Wright, 2006, algorithm 7.4)."""
+    """Projected limited-memory BFGS with a backtracking line search."""
 
     patience = 30
     MEMORY = 30
@@ -100,7 +114,7 @@ class LBFGS(Optimizer):
         if "previous" in state and np.prod(pair := np.array([x, gradient]) - state["previous"], axis=0).sum() > 1e-14:
             pairs = np.concatenate([pairs[1 - self.MEMORY :], [pair]])
         state.update(pairs=pairs, previous=np.array([x, gradient]))
-        movable = self._movable(gradient)
+        movable = self._movable(x, gradient)
         direction = -_inverse_hessian(pairs)(gradient * movable) * movable
         direction /= max(1.0, np.abs(direction).max())
         for length in 0.4 ** np.arange(12):
@@ -129,16 +143,15 @@ def _inverse_hessian(pairs: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
 
 
 class Adam(Optimizer):
-    """Adam (Kingma and Ba, 2015) on mini-batches. A step is a round of updates, kept only if it lowers the objective
-    or stays near its best; the rate falls when rounds stop paying."""
+    """Adam on mini-batches. A step is a round of updates by a walker, and ``x`` is its best point so far.
+    The rate falls after each round that finds no better one."""
 
     patience = 30
     UPDATES = 12
 
     def step(self, rng: np.random.Generator) -> float:
         state, zeros = self.state, np.zeros_like(self.x)
-        x, mean, square = (state.get(name, zeros) for name in ("walker", "mean", "square"))
-        x = x if "walker" in state else self.x
+        x, mean, square = state.get("walker", self.x), state.get("mean", zeros), state.get("square", zeros)
         rate, count = float(state.get("rate", 0.05)), int(state.get("count", 0))
         best = float(state["loss"]) if "loss" in state else self.problem.loss(self.x)
         parts = np.resize(rng.permutation(self.problem.n_parts), max(self.UPDATES, self.problem.n_parts))

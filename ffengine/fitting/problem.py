@@ -17,7 +17,7 @@ from ffengine.fitting.selection import Selection
 from ffengine.fitting.targets import Chunk
 from ffengine.parsers.errors import FFEngineError
 
-ROWS_PER_VARIABLE = 16  # how many rows of the Jacobian, or mixtures of its rows, estimate the curvature
+ROWS_PER_VARIABLE = 8  # how many rows of the Jacobian, or mixtures of its rows, estimate the curvature
 DIFFERENCE_STEP = 1e-5  # in units of a variable's scale
 
 

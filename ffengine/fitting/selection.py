@@ -16,6 +16,8 @@ from ffengine.parsers.errors import FFEngineError
 
 Place = tuple[str, int, int]  # table, row, column
 
+NEGLIGIBLE_INFLUENCE = 1e-5  # root mean square change of the residuals for a change of one scale
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -83,7 +85,10 @@ def select(
     """Apply rules in order. ``influence`` is how much the residuals change per unit of each entry."""
     chosen: dict[Place, tuple[Range, object]] = {}
     for number, rule in enumerate(free or [Free()]):
-        found, first_scale = dict(_freed_by(model, rule, influence, elements)), None
+        candidates, first_scale = list(_candidates(model, rule, influence, elements)), None
+        found = {place: span for place, span, usual in candidates if usual}
+        if not found and (rule.table or rule.rows):
+            found = {place: span for place, span, _ in candidates}
         for place, span in found.items():
             first_scale = first_scale or span.scale
             chosen[place] = (replace(span, scale=first_scale), number) if rule.tie else (span, place)
@@ -95,13 +100,10 @@ def select(
     return Selection(model, chosen)
 
 
-NEGLIGIBLE_INFLUENCE = 1e-5  # root mean square change of the residuals for a change of one scale
-
-
-def _freed_by(
+def _candidates(
     model: TablePotential, rule: Free, influence: Mapping[str, np.ndarray], elements: set[str]
-) -> Iterator[tuple[Place, Range]]:
-    """Entries that the data does not depend on stay as they are, unless tied to others."""
+) -> Iterator[tuple[Place, Range, bool]]:
+    """A rule's entries that the data depends on or that are tied, and whether each is free by default or by name."""
     ranges: dict[tuple[str, int], dict[str, Range | str]] = {}
     for table, row, column in _matches(model, rule):
         name = model.loaded[table].columns[column]
@@ -114,10 +116,9 @@ def _freed_by(
         if isinstance(span, str):
             if named and (rule.rows or len(model.loaded[table].keys) == 1):
                 raise FFEngineError(f"{label} cannot be fitted: {span}")
-        elif (span.default or named) and (
-            rule.tie or influence[table][row, column] * span.scale > NEGLIGIBLE_INFLUENCE
-        ):
-            yield (table, row, column), _bounded(span, rule, float(model.tables[table].detach()[row, column]), label)
+        elif rule.tie or influence[table][row, column] * span.scale > NEGLIGIBLE_INFLUENCE:
+            start = float(model.tables[table].detach()[row, column])
+            yield (table, row, column), _bounded(span, rule, start, label), span.default or named
 
 
 def _bounded(span: Range, rule: Free, start: float, label: str) -> Range:

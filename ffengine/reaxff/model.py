@@ -68,11 +68,6 @@ class ReaxFF(TablePotential):
             table, self.loaded[table], values, covers_all_elements=elements >= {*self.elements} - {"X"}
         )
 
-    def constrain(self, table: str, values: Tensor, start: Tensor, free: Tensor) -> Tensor:
-        if table != "atoms":
-            return values
-        return ranges.keep_charges_stable(values, start, free, self.loaded[table].columns)
-
     def export_library(self, note: str | None = None) -> Library:
         return with_values(self.library, self.current_tables(), note or self.provenance)
 

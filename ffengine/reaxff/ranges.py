@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 import numpy as np
-import torch
-from torch import Tensor
 
 from ffengine.core.table_potential import Range
 from ffengine.core.units import KCAL_PER_MOL
@@ -82,6 +78,8 @@ def of_row(name: str, table: ParameterTable, row: np.ndarray, covers_all_element
         else:
             in_kcal = unit == "eV" and column not in ("chi", "eta")
             lower, upper, scale = np.array(_RANGES[name][column]) * (KCAL_PER_MOL if in_kcal else 1.0)
+            if column in ("eta", "gamma"):
+                lower, upper = _stable_bounds(column, lower, upper, values["eta"], values["gamma"])
             if column == "p_val1" and value < -switch:  # negative values are a different form of the term
                 ranges[column] = Range(-upper, -lower, scale, limits=(-np.inf, -switch - _TINY))
             elif value <= switch:
@@ -92,15 +90,8 @@ def of_row(name: str, table: ParameterTable, row: np.ndarray, covers_all_element
     return ranges
 
 
-def keep_charges_stable(atoms: Tensor, start: Tensor, free: Tensor, columns: tuple[str, ...]) -> Tensor:
-    """Hold each element's hardness, 2η, above its coupling at zero distance, 14.4 γ, or no further below it than at
-    the start. Otherwise close atoms exchange charge without limit. η gives way where it is free, else γ."""
-    eta, gamma = columns.index("eta"), columns.index("gamma")
-    least_ratio = (
-        (start[:, eta] / start[:, gamma]).nan_to_num(0.0).clamp(min=_TINY, max=conventions.CHARGE_COUPLING / 2)
-    )
-    values = list(atoms.unbind(-1))
-    values[eta] = torch.where(free[:, eta], values[eta].maximum(least_ratio * values[gamma]), values[eta])
-    gives_way = free[:, gamma] & ~free[:, eta]
-    values[gamma] = torch.where(gives_way, values[gamma].minimum(values[eta] / least_ratio), values[gamma])
-    return torch.stack(values, dim=-1)
+def _stable_bounds(column: str, lower: float, upper: float, eta: float, gamma: float) -> tuple[float, float]:
+    """Keep an element's hardness, 2η, above its coupling at zero distance, 14.4 γ, or else close atoms exchange charge
+    without limit. η and γ each get half of the room that the starting values leave."""
+    room = np.sqrt(max(2 * eta / (conventions.CHARGE_COUPLING * max(gamma, _TINY)), 1.0))
+    return (max(lower, eta / room), upper) if column == "eta" else (lower, min(upper, gamma * room))
