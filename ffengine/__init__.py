@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from ffengine.core.potential import Potential
     from ffengine.fitting import FitConfig, fit, read_dataset, score
     from ffengine.loading import load
+    from ffengine.opls import OPLS, Typer
     from ffengine.parsers import Library, read_library
     from ffengine.parsers.errors import FFEngineError, FFEngineWarning
     from ffengine.reaxff import ReaxFF
@@ -19,8 +20,10 @@ __all__ = [
     "FFEngineWarning",
     "FitConfig",
     "Library",
+    "OPLS",
     "Potential",
     "ReaxFF",
+    "Typer",
     "fit",
     "load",
     "read_dataset",
@@ -33,6 +36,7 @@ _HOMES = {
     "core.potential": ["Potential"],
     "fitting": ["FitConfig", "fit", "read_dataset", "score"],
     "loading": ["load"],
+    "opls": ["OPLS", "Typer"],
     "parsers": ["Library", "read_library"],
     "parsers.errors": ["FFEngineError", "FFEngineWarning"],
     "reaxff": ["ReaxFF"],

@@ -13,7 +13,7 @@ from charset_normalizer import from_bytes
 from ffengine.parsers.errors import FFEngineError
 
 MAX_FILE_BYTES = 32 * 2**20
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]  # in order of preference
 
 
 def read_text(path: str | PathLike[str], max_bytes: int = MAX_FILE_BYTES) -> str:
@@ -29,7 +29,8 @@ def read_text(path: str | PathLike[str], max_bytes: int = MAX_FILE_BYTES) -> str
 
 
 def decode(data: bytes, path: str | PathLike[str]) -> str:
-    decoded = from_bytes(data, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False).best()
+    readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False)
+    decoded = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)
     if decoded is None:
         raise FFEngineError(f"{path} is not a text file. Unpack it if it is compressed, or save it as UTF-8.")
     return io.StringIO(str(decoded), newline=None).read()

@@ -1,5 +1,6 @@
 """The command line: thin commands over the Python interface. Each imports what it needs when it runs."""
 
+import io
 import sys
 import warnings
 from typing import Annotated
@@ -38,7 +39,8 @@ def _options(
 def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
     try:
         app(prog_name="ffengine")
     except (ValueError, OSError, MemoryError) as error:

@@ -20,7 +20,7 @@ def energy(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Print the energy and the largest force of each structure."""
-    from ffengine.fitting.structure_files import read_structures
+    from ffengine.parsers.structure_files import read_structures
 
     options.refuse_to_replace([out] if out else [], overwrite)
     potential, frames = ffengine.load(model, define=define), read_structures(file)

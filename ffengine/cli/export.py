@@ -28,7 +28,7 @@ def export(
 ) -> None:
     """Write a model as a library file, or as inputs for a simulation engine."""
     from ffengine.engines import lammps, lammps_reaxff
-    from ffengine.fitting.structure_files import read_structures
+    from ffengine.parsers.structure_files import read_structures
 
     potential: Any = ffengine.load(model, define=define)
     frames = None if structure is None else read_structures(structure)

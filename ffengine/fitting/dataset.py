@@ -18,8 +18,8 @@ from scipy.spatial import KDTree
 from ffengine.core.batch import frame_names, total_charge
 from ffengine.fitting.config import DataOptions
 from ffengine.fitting.labels import find_labels, unit_factors
-from ffengine.fitting.structure_files import read_structures
 from ffengine.parsers.errors import FFEngineError, FFEngineWarning
+from ffengine.parsers.structure_files import read_structures
 
 Source = str | PathLike[str] | Atoms | Iterable[Any]
 
@@ -78,7 +78,7 @@ class Dataset(Sequence[Frame]):
         essential = set({groups[index]: index for index in order}.values())
         count = round(fraction * len(self)) if len(self) >= FEWEST_FRAMES_TO_SPLIT else 0
         aside = set([index for index in order if index not in essential][:count])
-        return self[[i for i in range(len(self)) if i not in aside]], self[sorted(aside)] if aside else Dataset([])
+        return self[[i for i in range(len(self)) if i not in aside]], self[sorted(aside)]
 
     def digest(self) -> str:
         """Changes with any number that a fit would read."""

@@ -3,35 +3,27 @@
 from __future__ import annotations
 
 import copy
-import hashlib
 import sys
 from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from ase.data import atomic_numbers
 
 from ffengine.core.table_potential import TablePotential
 from ffengine.fitting import checkpoint
-from ffengine.fitting.baseline import Baseline
 from ffengine.fitting.config import FitConfig
 from ffengine.fitting.dataset import Dataset, Source, read_dataset
 from ffengine.fitting.optimizers import OPTIMIZERS
-from ffengine.fitting.problem import DatasetProblem, influence
 from ffengine.fitting.result import RESULT_FILES, FitResult, describe
 from ffengine.fitting.scoring import Errors
-from ffengine.fitting.selection import Selection, select
-from ffengine.fitting.targets import make_chunks
+from ffengine.fitting.study import Study
 from ffengine.fitting.training import Training
 from ffengine.parsers.errors import FFEngineError
 
 # A force field's errors are systematic, so more residuals than this do not make more evidence against the prior.
 INDEPENDENT_RESIDUALS = 2000
-MAX_OFFSET_MISMATCH = 3.0  # eV per atom
-LARGE_FRAME = 60  # atoms
 
 
 def fit(
@@ -55,7 +47,7 @@ def fit(
     resume = folder is not None and not overwrite and _holds_checkpoint(folder)
     say: Callable[[object], None] = (lambda text: print(text, file=sys.stderr, flush=True)) if progress else id  # type: ignore[assignment]
     with torch.inference_mode(False), torch.enable_grad():
-        study = _Study(model, config, *_read(model, data, validation, config, say))
+        study = Study(model, config, *_read(model, data, validation, config, say))
         say(f"Training on {study.n_training} frames, validating on {len(study.dataset) - study.n_training}")
         before = study.errors(study.start)
         before["training"].warn_of_wrong_units()
@@ -117,61 +109,3 @@ def _read(
     if validation is not None:
         return dataset, read_dataset(validation, **config.data.model_dump())
     return dataset.split(config.validation_fraction, config.seed, model.energy_groups(dataset.structures))
-
-
-class _Study:
-    """The data of a fit, batched once: training frames first, then validation frames."""
-
-    def __init__(self, model: TablePotential, config: FitConfig, training: Dataset, validation: Dataset):
-        self.config, self.dataset, self.n_training = config, training + validation, len(training)
-        self.labels = {label for frame in training for label in frame.labels if getattr(config.weights, label)}
-        self.start = copy.deepcopy(model.prepared(self.dataset.structures, self.labels)).double().requires_grad_(False)
-        for symbol, offset in config.offsets.items():
-            if symbol not in atomic_numbers:
-                raise FFEngineError(f"offsets: {symbol!r} is not an element")
-            self.start.offsets[atomic_numbers[symbol]] = offset
-        self.baseline = Baseline(self.start, self.dataset, held=config.offsets)
-        self._rng = np.random.default_rng(config.seed)
-        self._orders = {"training": self._rng.permutation(len(training))}
-        if validation:
-            self._orders["validation"] = np.arange(len(training), len(self.dataset))
-        self.chunks = {
-            part: make_chunks(self.dataset, order, config.weights, model.device) for part, order in self._orders.items()
-        }
-
-    def errors(self, model: TablePotential) -> dict[str, Errors]:
-        """Errors after setting the model's offsets to those that suit the training frames best."""
-        errors = {part: Errors.of(model, self.dataset, chunks) for part, chunks in self.chunks.items()}
-        shifts = errors["training"].best_shifts(self.baseline)
-        self.baseline.store(model, shifts)
-        for each in errors.values():
-            each.shift(self.baseline, shifts)
-        return errors
-
-    def check_offsets(self, errors: Errors) -> None:
-        if self.config.offsets and "energy" in errors.labels:
-            energy = errors.labels["energy"]
-            per_atom = energy.error / np.array([len(self.dataset[frame].atoms) for frame in energy.frame])
-            if (mismatch := np.median(np.abs(per_atom))) > MAX_OFFSET_MISMATCH:
-                raise FFEngineError(
-                    f"with the given offsets, energies are off by {mismatch:.3g} eV per atom. Offsets are the energies "
-                    "of lone atoms in eV, at the data's level of theory; leave them out to have them fitted."
-                )
-
-    def problem(self) -> tuple[Selection, DatasetProblem]:
-        config, model, chunks, order = self.config, self.start, self.chunks["training"], self._orders["training"]
-        training = self.dataset[: self.n_training]
-        selection = select(
-            model, influence(model, chunks, self._rng), set(training.elements), config.free, config.fixed
-        )
-        large = np.median([len(frame.atoms) for frame in training]) >= LARGE_FRAME
-        samples = make_chunks(self.dataset, order, config.weights, model.device, size=1) if large else None
-        return selection, DatasetProblem(model, selection, chunks, self.baseline, samples)
-
-    def fingerprint(self) -> str:
-        """Equal for two fits if one can continue the other."""
-        settings = self.config.model_dump_json(exclude={"max_time", "max_steps", "data"})
-        digest = hashlib.sha256(f"{settings} {self.dataset.digest()} {self.n_training}".encode())
-        for table in self.start.tables.values():
-            digest.update(table.numpy(force=True).tobytes())
-        return digest.hexdigest()

@@ -75,7 +75,7 @@ class Chunk:
 
 
 def make_chunks(
-    dataset: Dataset, order: np.ndarray, weights: Weights, device: torch.device, size: float = ATOMS_PER_CHUNK
+    dataset: Dataset, order: np.ndarray, weights: Weights, device: torch.device, size: float | None = None
 ) -> list[Chunk]:
     """The frames at ``order`` as batches, weighted so that each label's part of the loss is a mean over them."""
     frames = [dataset.frames[index] for index in order]
@@ -86,6 +86,7 @@ def make_chunks(
         name: getattr(weights, name) / count for name, count in counts.items() if count and getattr(weights, name)
     }
     costs = [len(frame.atoms) * (PERIODIC_COST if frame.atoms.pbc.any() else 1) for frame in frames]
+    size = size or ATOMS_PER_CHUNK
     even_size = sum(costs) / np.ceil(sum(costs) / size) + max(costs) - 1
     return [_chunk(frames[part], order[part], factors, device) for part in chunks(costs, even_size)]
 

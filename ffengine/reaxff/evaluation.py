@@ -49,7 +49,7 @@ class Evaluation:
             neighbours.atom,
             lambda: neighbours.select(self._batch, self._sites, self._kinds, ranges, ranges),
         )
-        stray_derivative = lammps_forces and (field.layout.masses > LIGHT_MASS).any()
+        stray_derivative = lammps_forces and (field.masses > LIGHT_MASS).any()
         energies = stages.bonded_energies(
             self._points,
             self._directions,
@@ -68,7 +68,7 @@ class Evaluation:
 
         def formula(points: Tensor, sites: Tensor, atoms: np.ndarray) -> tuple[Tensor, Tensor]:
             rows = self._rows(field.pairs, self._pair_kinds(atoms), atoms[0])
-            return stages.pair_energies(points, sites, rows, field.layout.van_der_waals)
+            return stages.pair_energies(points, sites, rows, field.van_der_waals)
 
         source = PairSource(formula, lambda: field.pair_tables, self._kinds)
         equilibration = Equilibration(self.chi, 2 * self.eta, charge_response) if equilibrate else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +14,7 @@ from ffengine.core.compiled import to_array, to_tensor
 from ffengine.core.pair_tables import tabulate
 from ffengine.core.table_potential import Coefficients, TablePotential
 from ffengine.core.units import KCAL_PER_MOL
+from ffengine.parsers.errors import FFEngineError, FFEngineWarning
 from ffengine.reaxff import conventions
 from ffengine.reaxff.bond_orders import uncorrected_orders
 from ffengine.reaxff.layout import Layout
@@ -22,6 +24,7 @@ Columns = dict[str, Tensor]  # each [copies, kinds]
 
 _COMPONENTS = {"sigma": ("p_bo1", "p_bo2"), "pi": ("p_bo3", "p_bo4"), "pipi": ("p_bo5", "p_bo6")}
 _SCREEN_STEP = 0.02  # Å
+_SMALL = 1e-6  # stands in for the zeros that dummy elements have where the formulas divide
 _ZERO_PREFACTOR = conventions.SWITCHED_OFF * KCAL_PER_MOL
 
 
@@ -47,14 +50,18 @@ class Field:
         self.angle_rows = angle_rows * (_any_copy(angles["p_val1"].abs()) > _ZERO_PREFACTOR)[angle_rows]
         heights = sum(_any_copy(torsions[name].abs()) for name in ("v1", "v2", "v3", "p_cot1"))
         self.torsion_rows = torsion_rows * ((heights > 0) | torsions["v1"].requires_grad)[torsion_rows]
-        self.hydrogen_bond_rows = hydrogen_bond_rows * (_any_copy(hydrogen_bonds["r_hb"]) > 0)[hydrogen_bond_rows]
+        role = _any_copy(atoms["hbond_role"]).astype(int)
+        polar, hydrogen = role == conventions.ACCEPTOR_ROLE, role == conventions.HYDROGEN_ROLE
+        defined = (_any_copy(hydrogen_bonds["r_hb"]) > 0)[hydrogen_bond_rows]
+        self.hydrogen_bond_rows = hydrogen_bond_rows * (defined & polar[:, None, None] & hydrogen[:, None] & polar)
+        self.masses, self.van_der_waals = _any_copy(atoms["mass"]), _van_der_waals_form(model, layout)
 
         self._bond_order_columns = _bond_order_columns(general, atoms, bonds, mixed)
-        self._pair_columns = _pair_columns(general, mixed, layout.van_der_waals)
+        self._pair_columns = _pair_columns(general, mixed, self.van_der_waals)
         self.atoms = Coefficients(_atom_columns(general, atoms), dtype)
         self.charges = Coefficients(_pick(atoms, "chi eta"), dtype)
         self.bond_orders = Coefficients(self._bond_order_columns, dtype)
-        self.bonds = Coefficients(_bond_energy_columns(general, bonds, layout), dtype)
+        self.bonds = Coefficients(_bond_energy_columns(general, bonds, layout.symbols, self.masses), dtype)
         self.angles = Coefficients(_pick(general, "p_val6 p_pen2 p_coa3 p_coa4") | angles, dtype)
         self.torsions = Coefficients(_pick(general, "p_tor2 p_tor3 p_tor4 p_cot2") | torsions, dtype)
         self.hydrogen_bonds = Coefficients(hydrogen_bonds, dtype)
@@ -85,7 +92,7 @@ class Field:
         )
         kinds = np.arange(self.n_kinds**2).reshape(self.n_kinds, self.n_kinds)
         return tabulate(
-            lambda distance, kind: pair_formula(distance, coefficients.take(kind), self.layout.van_der_waals),
+            lambda distance, kind: pair_formula(distance, coefficients.take(kind), self.van_der_waals),
             np.minimum(kinds, kinds.T),
             self.cutoff,
         )
@@ -131,10 +138,10 @@ def _bond_order_columns(general: Columns, atoms: Columns, bonds: Columns, mixed:
     return columns
 
 
-def _bond_energy_columns(general: Columns, bonds: Columns, layout: Layout) -> Columns:
-    carbon_mass, oxygen_mass = (layout.masses == mass for mass in conventions.CARBON_OXYGEN_MASSES)
+def _bond_energy_columns(general: Columns, bonds: Columns, symbols: list[str], masses: np.ndarray) -> Columns:
+    carbon_mass, oxygen_mass = (masses == mass for mass in conventions.CARBON_OXYGEN_MASSES)
     stabilised = np.outer(carbon_mass, oxygen_mass) | (int(_any_copy(general["triple_bond_flag"])[0]) == 2)
-    carbon, k_c2 = np.array(layout.symbols) == "C", general["k_c2"]
+    carbon, k_c2 = np.array(symbols) == "C", general["k_c2"]
     return {
         **_pick(bonds, "de_sigma de_pi de_pipi p_be1 p_be2 p_ovun1"),
         **_pick(general, "p_trip2 p_trip3 p_trip4"),
@@ -154,11 +161,33 @@ def _atom_columns(general: Columns, atoms: Columns) -> Columns:
     }
 
 
+def _van_der_waals_form(model: TablePotential, layout: Layout) -> VanDerWaalsForm:
+    """The library's first element decides the form for all."""
+    atoms, table = model.columns("atoms", np.append(0, layout.atoms)), model.loaded["atoms"]
+    gamma_w, r_core, a_core = (_any_copy(atoms[name]) for name in ("gamma_w", "r_core", "a_core"))
+    form, *others = map(VanDerWaalsForm, (gamma_w > 0.5).tolist(), ((r_core > 0.01) & (a_core > 0.01)).tolist())
+    first = table.keys[0][0]
+    if not any(form):
+        raise FFEngineError(
+            f"{table.sources[0]}: {first} has neither van der Waals shielding (gamma_w > 0.5) nor an inner wall"
+        )
+    if differing := [symbol for symbol, other in zip(layout.symbols, others, strict=True) if other != form]:
+        warnings.warn(
+            f"The library mixes van der Waals forms: that of {', '.join(differing)} differs from that of its first "
+            f"element, {first} (shielding {'on' if form.shielded else 'off'}, inner wall "
+            f"{'on' if form.inner_wall else 'off'}). As in LAMMPS, the form of {first} applies to every pair.",
+            FFEngineWarning,
+            stacklevel=1,
+        )
+    return form
+
+
 def _pair_columns(general: Columns, mixed: Columns, form: VanDerWaalsForm) -> Columns:
-    columns = _pick(general, "taper_lower taper_upper") | _pick(mixed, "d_vdw r_vdw alpha")
-    columns["coulomb_shield"] = mixed["gamma"] ** -3
+    columns = _pick(general, "taper_lower taper_upper") | _pick(mixed, "d_vdw alpha")
+    columns["r_vdw"] = mixed["r_vdw"].clamp(min=_SMALL)
+    columns["coulomb_shield"] = mixed["gamma"].clamp(min=_SMALL) ** -3
     if form.shielded:
-        columns |= {"p_vdw1": general["p_vdw1"], "vdw_shield": mixed["gamma_w"] ** -general["p_vdw1"]}
+        columns |= {"p_vdw1": general["p_vdw1"], "vdw_shield": mixed["gamma_w"].clamp(min=_SMALL) ** -general["p_vdw1"]}
     if form.inner_wall:
         walled = mixed["r_core"] > 0
         columns |= {"r_core": torch.where(walled, mixed["r_core"], 1.0), "e_core": mixed["e_core"] * walled}

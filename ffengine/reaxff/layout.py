@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import itertools
-import warnings
 from collections.abc import Mapping
 
 import numpy as np
 from ase.data import chemical_symbols
 
 from ffengine.core.batch import Batch
-from ffengine.parsers.errors import FFEngineError, FFEngineWarning
+from ffengine.parsers.errors import FFEngineError
 from ffengine.parsers.tables import ParameterTable
-from ffengine.reaxff import conventions
-from ffengine.reaxff.nonbonded import VanDerWaalsForm
 
 
 class Layout:
@@ -22,19 +19,12 @@ class Layout:
     def __init__(self, tables: Mapping[str, ParameterTable], numbers: np.ndarray):
         self.symbols = [chemical_symbols[number] for number in numbers]
         self._kind = {symbol: kind for kind, symbol in enumerate(self.symbols)}
-        atoms = tables["atoms"]
-        self.atoms = self._look_up(atoms, 1)
+        self.atoms = self._look_up(tables["atoms"], 1)
         self.bonds = self._look_up(tables["bonds"], 2)
         self.off_diagonal = self._look_up(tables["off_diagonal"], 2)
         self.angles = self._angle_rows(tables["angles"])
         self.torsions = self._look_up(tables["torsions"], 4)
-        column = dict(zip(atoms.columns, atoms.values.T, strict=True))
-        role = column["hbond_role"][self.atoms].astype(int)
-        polar, hydrogen = role == conventions.ACCEPTOR_ROLE, role == conventions.HYDROGEN_ROLE
-        eligible = polar[:, None, None] & hydrogen[:, None] & polar
-        self.hydrogen_bonds = np.where(eligible, self._look_up(tables["hydrogen_bonds"], 3, reversible=False), -1)
-        self.masses = column["mass"][self.atoms]
-        self.van_der_waals = self._van_der_waals_form(atoms, column)
+        self.hydrogen_bonds = self._look_up(tables["hydrogen_bonds"], 3, reversible=False)
 
     def _matches(self, table: ParameterTable) -> list[tuple[int, list[int | slice]]]:
         """Rows made of these elements, with their kinds; rows with wildcards come first, so the others replace them."""
@@ -60,27 +50,6 @@ class Layout:
         for key, repeats in found.items():
             rows[key][: len(repeats)] = repeats
         return rows
-
-    def _van_der_waals_form(self, atoms: ParameterTable, column: Mapping[str, np.ndarray]) -> VanDerWaalsForm:
-        """Whether distances are shielded, and whether there is an inner wall: the first element decides for all."""
-        forms = np.stack([column["gamma_w"] > 0.5, (column["r_core"] > 0.01) & (column["a_core"] > 0.01)], axis=1)
-        first = atoms.keys[0][0]
-        if not forms[0].any():
-            raise FFEngineError(
-                f"{atoms.sources[0]}: {first} has neither van der Waals shielding (gamma_w > 0.5) nor an inner wall"
-            )
-        differing = [
-            symbol for symbol, row in zip(self.symbols, self.atoms, strict=True) if any(forms[row] != forms[0])
-        ]
-        if differing:
-            warnings.warn(
-                f"The library mixes van der Waals forms: that of {', '.join(differing)} differs from that of its first "
-                f"element, {first} (shielding {'on' if forms[0, 0] else 'off'}, inner wall "
-                f"{'on' if forms[0, 1] else 'off'}). As in LAMMPS, the form of {first} applies to every pair.",
-                FFEngineWarning,
-                stacklevel=2,
-            )
-        return VanDerWaalsForm(bool(forms[0, 0]), bool(forms[0, 1]))
 
     def check_covers(self, batch: Batch, kinds: np.ndarray, library: str, elements: list[str]) -> None:
         """Refuse structures with an element, or a pair of elements, that the library does not describe."""

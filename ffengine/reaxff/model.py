@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Sequence
+
 import numpy as np
 import torch
+from ase import Atoms
 from torch import Tensor
 
 from ffengine.core.batch import Batch
@@ -37,6 +41,7 @@ class ReaxFF(TablePotential):
         self.equilibrates_charges = needs.charges == "qeq"
         self.charge_response = charge_response
         self.elements = [symbol for (symbol,) in self.loaded["atoms"].keys]
+        self._data_shows_charges = False
         self._field: tuple[object, Tensor, Field] | None = None
 
     @property
@@ -62,11 +67,18 @@ class ReaxFF(TablePotential):
         terms["polarization"] = Term(nonbonded.polarization_energy(charges, evaluation.chi, evaluation.eta))
         return Energy(terms, charges, bond_orders=Term(evaluation.orders[0], evaluation.bonded))
 
+    def prepared(self, frames: Sequence[Atoms], labels: set[str]) -> ReaxFF:
+        """Forces on lone molecules cannot tell charges from bonds, and a fit to them would make charges unphysical."""
+        model = copy.copy(self)
+        model._data_shows_charges = bool(labels & {"charges", "dipole"}) or any(atoms.pbc.any() for atoms in frames)
+        return model
+
     def ranges(self, table: str, row: int, elements: set[str]) -> dict[str, Range | str]:
-        values = self.tables[table][row].numpy(force=True)
-        return ranges.of_row(
-            table, self.loaded[table], values, covers_all_elements=elements >= {*self.elements} - {"X"}
-        )
+        """General parameters act on every element, so by default they move only if the data holds them all."""
+        held = set() if self._data_shows_charges else {"chi", "eta", "gamma"}
+        if table == "general" and not elements >= {*self.elements} - {"X"}:
+            held = set(self.loaded[table].columns)
+        return ranges.of_row(table, self.loaded[table], self.tables[table][row].numpy(force=True), held)
 
     def export_library(self, note: str | None = None) -> Library:
         return with_values(self.library, self.current_tables(), note or self.provenance)

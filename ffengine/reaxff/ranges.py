@@ -63,8 +63,8 @@ _SWITCHES = {
 }
 
 
-def of_row(name: str, table: ParameterTable, row: np.ndarray, covers_all_elements: bool) -> dict[str, Range | str]:
-    """General parameters act on every element, so by default they move only if the data holds them all."""
+def of_row(name: str, table: ParameterTable, row: np.ndarray, held: set[str]) -> dict[str, Range | str]:
+    """The ``held`` columns move only if the user names them."""
     values = dict(zip(table.columns, row, strict=True))
     ranges: dict[str, Range | str] = {}
     for (column, value), unit in zip(values.items(), table.units, strict=True):
@@ -85,8 +85,9 @@ def of_row(name: str, table: ParameterTable, row: np.ndarray, covers_all_element
             elif value <= switch:
                 ranges[column] = f"at {value:g} it is a switch (absent, off, or 'use the mixing rule')"
             else:
-                default = name != "general" or covers_all_elements
-                ranges[column] = Range(lower, upper, scale, default, limits=(min(switch + _TINY, value), np.inf))
+                ranges[column] = Range(
+                    lower, upper, scale, column not in held, limits=(min(switch + _TINY, value), np.inf)
+                )
     return ranges
 
 

@@ -1,0 +1,8 @@
+import pytest
+
+import ffengine
+
+
+@pytest.fixture
+def cho():
+    return ffengine.load("CHO_cho_2008")
