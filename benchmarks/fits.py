@@ -7,14 +7,11 @@ temperature stays under twice the starting one, and, where nothing should react,
 Exits with 1 if a target is missed.
 """
 
-import os
-
-os.environ.update(dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1"))
+from one_core import DATA  # isort: skip
 
 import argparse
 import sys
 from collections import Counter
-from pathlib import Path
 
 import ase.build
 import numpy as np
@@ -26,7 +23,6 @@ from scipy.sparse.csgraph import connected_components
 import ffengine
 from ffengine.fitting import Dataset
 
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data" / "dft"
 FIELD, TIME_STEP = "CHO_cho_2008", 0.25  # fs
 
 
@@ -94,7 +90,7 @@ def main() -> bool:
     arguments, met = parser.parse_args(), True
     for name in arguments.sets:
         path, max_time, build, kelvin, reactive = SETS[name]
-        data = ffengine.read_dataset(DATA / path)
+        data = ffengine.read_dataset(DATA / "dft" / path)
         print(name, flush=True)
         if arguments.optimizers:
             for optimizer in ("lm", "lbfgs", "adam"):

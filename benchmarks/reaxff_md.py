@@ -6,9 +6,7 @@ Both engines run velocity Verlet with 0.25 fs steps from 300 K and a 1 Å skin, 
 charges to its usual 1e-6. Each time is the best of a few interleaved repeats. Exits with 1 if a target is missed.
 """
 
-import os
-
-os.environ.update(dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1"))
+from one_core import DATA  # isort: skip
 
 import argparse
 import re
@@ -28,7 +26,6 @@ from ase.md.verlet import VelocityVerlet
 import ffengine
 from ffengine.engines import lammps, lammps_reaxff
 
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 WARM_UP, REPEATS = 20, 3
 
 

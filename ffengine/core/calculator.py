@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from ffengine.core.potential import Potential, check_finite
 from ffengine.parsers.errors import FFEngineError
 
 _NAME = "the structure"
+_GEOMETRY = {name: attrgetter(name) for name in ("positions", "numbers", "pbc")} | {"cell": attrgetter("cell.array")}
 
 
 class Calculator(ase_calculator.Calculator):
@@ -46,11 +48,7 @@ class Calculator(ase_calculator.Calculator):
         known = self.atoms
         if known is None or self._batch is None:
             return list(ase_calculator.all_changes)
-        changes = [
-            name
-            for name in ("positions", "numbers", "cell", "pbc")
-            if not np.array_equal(getattr(known, name), getattr(atoms, name))
-        ]
+        changes = [name for name, read in _GEOMETRY.items() if read(known).tobytes() != read(atoms).tobytes()]
         if total_charge(atoms, _NAME) != self._batch.total_charge[0]:
             changes.append("total_charge")
         if self._current_model_state() != self._model_state:

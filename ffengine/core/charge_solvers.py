@@ -113,7 +113,6 @@ class SparseSolver:
         product, failed = _conjugate_gradients(
             self._matrix, self._factor, self._batch.starts, right_side[self._atom_of_row], totals, solution
         )
-        STATS.append(-1 - failed)
         if failed >= 0:
             raise UnstableChargesError(self._batch.names[failed])
         return solution[self._row_of_atom], product[self._row_of_atom]
@@ -152,7 +151,6 @@ class Predictor:
 
 
 Matrix = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
-STATS = []
 
 
 @kernel
@@ -194,7 +192,7 @@ def _conjugate_gradients(
     product, residual = _multiply(matrix, x), np.empty(len(x))
     for i in range(len(x)):
         residual[i] = right_side[i] - product[i]
-    for iteration in range(MAX_ITERATIONS):
+    for _ in range(MAX_ITERATIONS):
         step, unfinished = preconditioner.apply(factor, residual), -1
         for s in range(len(totals)):
             if norms[s] == 0:
@@ -212,7 +210,7 @@ def _conjugate_gradients(
                 unfinished = s
             norms[s] = norm if largest > TOLERANCE else 0.0
         if unfinished < 0:
-            return product, -1 - iteration
+            return product, -1
         image = _multiply(matrix, direction)
         for s in range(len(totals)):
             if norms[s] == 0:

@@ -120,3 +120,12 @@ def narrow(
                 least, least_i, least_j = squared, i, np.int64(j)
         kept_starts[i + 1] = count
     return kept_starts, kept[:count], (np.sqrt(least), least_i, least_j)
+
+
+@kernel
+def as_pairs(row_starts: np.ndarray, partners: np.ndarray) -> np.ndarray:
+    pairs = np.empty((2, len(partners)), np.int64)
+    for i in range(len(row_starts) - 1):
+        for k in range(np.uint64(row_starts[i]), np.uint64(row_starts[i + 1])):
+            pairs[0, k], pairs[1, k] = i, partners[k]
+    return pairs

@@ -106,7 +106,7 @@ class Neighbours:
         if closest[0] < COINCIDENT:
             atoms = self.atom[list(closest[1:])]
             raise FFEngineError(f"{batch.locate(*atoms)} are at the same place; remove one or move them apart")
-        return np.stack([np.repeat(np.arange(batch.n_atoms), np.diff(row_starts)), partners.astype(np.int64)])
+        return neighbour_search.as_pairs(row_starts, partners)
 
 
 def _reduce(cells: np.ndarray, batch: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

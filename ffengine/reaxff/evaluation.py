@@ -60,6 +60,7 @@ class Evaluation:
             self._interactions(field.angles, angles),
             self._interactions(field.torsions, torsions),
             self._interactions(field.hydrogen_bonds, hydrogen_bonds),
+            summed=self._batch.first_order,
         )
         return dict(zip(stages.BONDED_TERMS, map(Term, energies.unbind()), strict=True))
 

@@ -86,3 +86,10 @@ def test_damaged_or_unwritable_cache_does_not_matter(tmp_path, monkeypatch):
     assert fused(lambda x: 2 * x)(x).tolist() == [0, 2, 4, 6, 8]
     monkeypatch.setenv("FFENGINE_CACHE", str(stored))  # a file where the folder should be
     assert fused(lambda x: 2 * x)(x).tolist() == [0, 2, 4, 6, 8]
+
+
+@pytest.mark.parametrize("weight", [1.0, -0.5])
+def test_summed_pass_gives_the_same_gradient_for_any_weight(weight):
+    energy, inputs = fused(lambda *args: relay(*args)[0]), relay_inputs(7)
+    hinted, plain = (torch.autograd.grad(weight * energy(*inputs, summed=x).sum(), inputs[::2]) for x in (True, False))
+    assert_allclose(torch.cat(hinted), torch.cat(plain), rtol=1e-13)

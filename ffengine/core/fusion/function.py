@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property, wraps
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from ffengine.core.fusion.graph import Graph, Output, Program, Signature
 from ffengine.core.fusion.machine_code import MachineCode
 from ffengine.core.fusion.tracing import Traced
 
-Formula = TypeVar("Formula", bound=Callable[..., Any])
+Result = TypeVar("Result")
 
 _eager = ContextVar("eager", default=False)
 
@@ -36,14 +36,18 @@ def compiles_for(device: torch.device) -> bool:
     return device.type == "cpu" and not _eager.get()
 
 
-def fused(formula: Formula) -> Formula:
+def fused(formula: Callable[..., Result]) -> Callable[..., Result]:
     """Arguments are tensors, [n] or [rows, n], named tuples of them, or hashable settings; each distinct setting is
     compiled separately. Integer tensors are int64 and, used as indices, must be in range: they are not checked.
-    The result is a tensor or a tuple of them."""
+    The result is a tensor or a tuple of them.
+
+    Call it with ``summed=True`` if the gradient of the sum of its one result is about to be taken: a single pass
+    then computes both.
+    """
     kernels: dict[Hashable, tuple[_Kernel, bool]] = {}
 
     @wraps(formula)
-    def run(*args: Any) -> Any:
+    def run(*args: Any, summed: bool = False) -> Any:
         tensors: list[Tensor] = []
         key = tuple(_flatten(arg, tensors) for arg in args)
         if not tensors or not compiles_for(tensors[0].device):  # no tensors: called by a formula being traced
@@ -51,10 +55,10 @@ def fused(formula: Formula) -> Formula:
         if key not in kernels:
             kernels[key] = _trace(formula, args, tensors)
         kernel, is_single = kernels[key]
-        results = kernel([tensor.double() if tensor.dtype is torch.float32 else tensor for tensor in tensors])
+        results = kernel([tensor.double() if tensor.dtype is torch.float32 else tensor for tensor in tensors], summed)
         return results[0] if is_single else results
 
-    return cast(Formula, run)
+    return run
 
 
 def _flatten(arg: Any, tensors: list[Tensor]) -> Hashable:
@@ -89,40 +93,46 @@ def _trace(formula: Callable[..., Any], args: tuple[Any, ...], tensors: list[Ten
 
 
 class _Kernel:
-    """A program, compiled when first run, with the backward programs that have been asked of it."""
+    """A program, compiled when first run, with the derivative programs that have been asked of it."""
 
     def __init__(self, program: Program):
         self._program = program
-        self._backward: dict[Hashable, _Kernel] = {}
+        self._derived: dict[Hashable, _Kernel] = {}
 
     @cached_property
     def code(self) -> MachineCode:
         return MachineCode(self._program)
 
-    def __call__(self, tensors: list[Tensor]) -> tuple[Tensor, ...]:
+    def __call__(self, tensors: list[Tensor], summed: bool = False) -> tuple[Tensor, ...]:
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
-            return _Differentiable.apply(self, *tensors)
+            return _Differentiable.apply(self, summed, *tensors)
         return self.code(tensors)
 
-    def backward(self, given: tuple[bool, ...], wanted: tuple[bool, ...]) -> _Kernel:
-        if (given, wanted) not in self._backward:
-            self._backward[given, wanted] = _Kernel(self._program.backward(given, wanted))
-        return self._backward[given, wanted]
+    def derived(self, derive: Callable[..., Program], *masks: tuple[bool, ...]) -> _Kernel:
+        if (derive, masks) not in self._derived:
+            self._derived[derive, masks] = _Kernel(derive(self._program, *masks))
+        return self._derived[derive, masks]
 
 
 class _Differentiable(torch.autograd.Function):
     """Keeps only the inputs: the backward program recomputes what it needs, which is quicker than storing it."""
 
     @staticmethod
-    def forward(ctx: Any, kernel: _Kernel, *tensors: Tensor) -> tuple[Tensor, ...]:
-        ctx.kernel = kernel
+    def forward(ctx: Any, kernel: _Kernel, summed: bool, *tensors: Tensor) -> tuple[Tensor, ...]:
+        ctx.kernel, ctx.of_sum = kernel, None
         ctx.save_for_backward(*tensors)
         ctx.set_materialize_grads(False)
-        return kernel.code(tensors)
+        if not summed:
+            return kernel.code(tensors)
+        result, *ctx.of_sum = kernel.derived(Program.with_gradient_of_sum, ctx.needs_input_grad[2:]).code(tensors)
+        return (result,)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> Any:
-        wanted = ctx.needs_input_grad[1:]
-        kernel = ctx.kernel.backward(tuple(gradient is not None for gradient in gradients), wanted)
-        results = iter(kernel([*ctx.saved_tensors, *(gradient for gradient in gradients if gradient is not None)]))
-        return None, *(next(results) if needed else None for needed in wanted)
+        wanted, given = ctx.needs_input_grad[2:], [gradient for gradient in gradients if gradient is not None]
+        if ctx.of_sum is not None and given and not torch.is_grad_enabled() and (given[0].numpy() == 1).all():
+            results = iter(ctx.of_sum)
+        else:
+            kernel = ctx.kernel.derived(Program.backward, tuple(each is not None for each in gradients), wanted)
+            results = iter(kernel([*ctx.saved_tensors, *given]))
+        return None, None, *(next(results) if needed else None for needed in wanted)

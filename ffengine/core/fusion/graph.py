@@ -118,14 +118,21 @@ class Program:
             for tensor, output in enumerate(outputs, start=len(self.inputs))
             for seed in zip(output.rows, extended.rows_of_input(tensor), strict=True)
         ]
+        return Program(graph, inputs, self._input_gradients(seeds, wanted))
+
+    def with_gradient_of_sum(self, wanted: Sequence[bool]) -> Program:
+        """The program that gives these outputs, and then the gradients of their sum."""
+        seeds = [(node, self.graph.constant(1)) for output in self.outputs for node in output.rows]
+        return Program(self.graph, self.inputs, self.outputs + self._input_gradients(seeds, wanted))
+
+    def _input_gradients(self, seeds: list[tuple[Node, Node]], wanted: Sequence[bool]) -> tuple[Output, ...]:
         variables = {tensor: self.rows_of_input(tensor) for tensor, needed in enumerate(wanted) if needed}
-        gradient = _gradients(graph, seeds, {node for rows in variables.values() for node in rows})
-        zero = graph.constant(0)
-        results = [
-            Output(inputs[tensor].shape, inputs[tensor].domain, tuple(gradient.get(node, zero) for node in rows))
+        gradient = _gradients(self.graph, seeds, {node for rows in variables.values() for node in rows})
+        zero = self.graph.constant(0)
+        return tuple(
+            Output(*self.inputs[tensor][:2], tuple(gradient.get(node, zero) for node in rows))
             for tensor, rows in variables.items()
-        ]
-        return Program(graph, inputs, tuple(results))
+        )
 
 
 def in_order(roots: Iterable[Node], expand: Callable[[Node], Iterable[Node]] = lambda node: node.args) -> list[Node]:
