@@ -18,16 +18,21 @@ def catalogue() -> tuple[CatalogueEntry, ...]:
 
 
 def find_library(name_or_path: str | PathLike[str]) -> Path:
-    """An existing file, or else the shipped library of that name, in any case, with or without folder and suffix."""
+    """An existing file, or else the shipped library of that name, whatever its case, hyphens, folder or suffix."""
     given = os.fspath(name_or_path)
     if os.path.exists(given) and not os.path.isdir(given):  # noqa: PTH110, PTH112 (pathlib raises on long names)
         return Path(given)
     wanted = given.casefold().removesuffix(".frc")
     for entry in ENTRIES:
-        if wanted in (entry.name.casefold(), f"{entry.form}/{entry.name}".casefold()):
+        if _bare(wanted) in (_bare(entry.name), _bare(f"{entry.form}/{entry.name}")):
             return entry.path
     names = {entry.name.casefold(): entry.name for entry in ENTRIES}
     stem = Path(wanted).name
     close = [name for name in names if stem and stem in name] or get_close_matches(stem, names)
     hint = f"Did you mean {' or '.join(names[name] for name in close[:3])}? " if close else ""
     raise FFEngineError(f"{given!r} is neither a file nor a shipped library. {hint}'ffengine libraries' lists them.")
+
+
+def _bare(name: str) -> str:
+    """So that OPLS-AA, L-OPLS and CL&P find oplsaa, lopls and clp."""
+    return name.casefold().translate(str.maketrans("", "", "-_&"))

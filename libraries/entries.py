@@ -23,7 +23,43 @@ def _reaxff(name: str, elements: str, description: str, citation: str) -> Catalo
     return CatalogueEntry(name, "reaxff", tuple(elements.split()), description, citation)
 
 
+def _opls(name: str, description: str, citation: str) -> CatalogueEntry:
+    return CatalogueEntry(name, "oplsaa", _OPLS_ELEMENTS, description, citation)
+
+
+_OPLS_ELEMENTS = ("H", "B", "C", "N", "O", "F", "Si", "P", "S", "Cl", "Br", "I")  # and noble gases and metal ions
+
 ENTRIES = (
+    _opls(
+        "oplsaa",
+        "OPLS-AA for organic molecules and ions, with CL&P's molecular ions and flexible SPC water",
+        "Jorgensen, Maxwell and Tirado-Rives, J. Am. Chem. Soc. 118, 11225 (1996), doi:10.1021/ja9621760",
+    ),
+    _opls(
+        "oplsaa-spce",
+        "oplsaa with rigid SPC/E water",
+        "Berendsen, Grigera and Straatsma, J. Phys. Chem. 91, 6269 (1987), doi:10.1021/j100308a038",
+    ),
+    _opls(
+        "oplsaa-tip3p",
+        "oplsaa with rigid TIP3P water",
+        "Jorgensen, Chandrasekhar, Madura, Impey and Klein, J. Chem. Phys. 79, 926 (1983), doi:10.1063/1.445869",
+    ),
+    _opls(
+        "oplsaa-1996",
+        "oplsaa with the alkane and alcohol torsions of the first paper",
+        "Jorgensen, Maxwell and Tirado-Rives, J. Am. Chem. Soc. 118, 11225 (1996), doi:10.1021/ja9621760",
+    ),
+    _opls(
+        "lopls",
+        "oplsaa with the L-OPLS values for long hydrocarbon chains",
+        "Siu, Pluhackova and Böckmann, J. Chem. Theory Comput. 8, 1459 (2012), doi:10.1021/ct200908r",
+    ),
+    _opls(
+        "clp",
+        "CL&P for ionic liquids: oplsaa with CL&P's Li+, Na+, Cl- and Br-",
+        "Canongia Lopes, Deschamps and Pádua, J. Phys. Chem. B 108, 2038 (2004), doi:10.1021/jp0362133",
+    ),
     _reaxff(
         "CH_2018",
         "C H",
