@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from ffengine import __version__
-from ffengine.cli import evaluation, export, fitting, libraries
+from ffengine.cli import atom_types, evaluation, export, fitting, libraries
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
@@ -21,6 +21,7 @@ for command in (
     export.export,
 ):
     app.command()(command)
+app.command("type")(atom_types.type_molecules)
 
 
 def _print_version(wanted: bool) -> None:

@@ -13,17 +13,18 @@ from ffengine.cli import options
 
 def energy(
     model: options.Model,
-    file: Annotated[Path, typer.Argument(help="Structures, in any format that ASE reads.")],
+    file: Annotated[str, typer.Argument(help="Structures, in any format that ASE reads; for OPLS also a SMILES.")],
     terms: Annotated[bool, typer.Option("--terms", help="Print each term of the energy.")] = False,
     out: Annotated[Path | None, typer.Option("-o", "--out", help="Write the results to this extxyz file.")] = None,
     define: options.Define = None,
+    strict: options.Strict = False,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Print the energy and the largest force of each structure."""
-    from ffengine.parsers.structure_files import read_structures
-
     options.refuse_to_replace([out] if out else [], overwrite)
-    potential, frames = ffengine.load(model, define=define), read_structures(file)
+    potential = ffengine.load(model, define=define, **options.given(strict=strict or None))
+    frames = _read_for(potential, file)
+    options.show_remarks(potential, frames)
     stress = out is not None and all(atoms.pbc.any() and atoms.cell.volume > 0 for atoms in frames)
     result = potential.evaluate(frames, stress=stress)
     sizes = [len(atoms) for atoms in frames]
@@ -35,6 +36,17 @@ def energy(
             print(f"{'':>7}{name:<20}{values[index]:>20.8f}")
     if out is not None:
         _write_results(out, frames, result)
+
+
+def _read_for(potential: Any, file: str) -> list[Any]:
+    """A model that types molecules needs the bonds that a file states."""
+    from ffengine.parsers.structure_files import read_structures
+
+    if isinstance(potential, ffengine.OPLS):
+        from ffengine.opls import reading
+
+        return reading.read_structures(file)
+    return read_structures(file)
 
 
 def _write_results(path: Path, frames: list[Any], result: dict[str, Any]) -> None:
@@ -82,6 +94,7 @@ def score(
     }
     settings, potential = options.read_config(config, labels), ffengine.load(model, define=define)
     dataset = ffengine.read_dataset(data, **settings.data.model_dump())
+    options.show_remarks(potential, dataset.structures)
     scores = ffengine.score(potential, dataset, settings, refit_offsets=refit_offsets)
     if as_json:
         print(json.dumps(scores))

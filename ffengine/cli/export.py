@@ -8,6 +8,7 @@ import typer
 
 import ffengine
 from ffengine.cli import options
+from ffengine.cli.export_opls import export_opls
 
 
 class Format(StrEnum):
@@ -15,22 +16,42 @@ class Format(StrEnum):
     json = "json"
     ffield = "ffield"
     lammps = "lammps"
+    openmm = "openmm"
+    gromacs = "gromacs"
 
 
 def export(
     model: options.Model,
     to: Annotated[Format, typer.Option(help="A library format, or ready-to-run inputs for an engine.")],
     out: Annotated[Path, typer.Option("-o", "--out", help="The file to write; for an engine, the folder.")],
-    structure: Annotated[Path | None, typer.Argument(help="The structure to simulate, or to verify on.")] = None,
-    verify: Annotated[bool, typer.Option("--verify", help="Run LAMMPS on the export, and compare each term.")] = False,
+    structure: Annotated[
+        str | None, typer.Argument(help="What to simulate or verify on: a file or, for OPLS, a SMILES.")
+    ] = None,
+    verify: Annotated[
+        bool, typer.Option("--verify", help="Run the engine on the export, and compare each term.")
+    ] = False,
+    overlay: Annotated[
+        str | None, typer.Option(help="Include this library, and write only the rows that differ.")
+    ] = None,
+    strict: options.Strict = False,
     define: options.Define = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Write a model as a library file, or as inputs for a simulation engine."""
+    potential = ffengine.load(model, define=define, **options.given(strict=strict or None))
+    if potential.library.form != "reaxff":
+        if comparison := export_opls(potential, structure, to.value, out, verify, overlay, overwrite):
+            _show(comparison)
+    elif to in (Format.openmm, Format.gromacs) or overlay:
+        raise ffengine.FFEngineError("ReaxFF is exported whole, as frc, json, ffield or lammps")
+    else:
+        _export_reaxff(potential, structure, to, out, verify, overwrite)
+
+
+def _export_reaxff(potential: Any, structure: str | None, to: Format, out: Path, verify: bool, overwrite: bool) -> None:
     from ffengine.engines import lammps, lammps_reaxff
     from ffengine.parsers.structure_files import read_structures
 
-    potential: Any = ffengine.load(model, define=define)
     frames = None if structure is None else read_structures(structure)
     if to is Format.lammps:
         if frames is None:

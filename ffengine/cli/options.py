@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,6 +15,7 @@ Model = Annotated[str, typer.Argument(help="A name from 'ffengine libraries', or
 Data = Annotated[list[Path], typer.Argument(help="Labelled structures, in any format that ASE reads.")]
 Config = Annotated[Path | None, typer.Option(help="A TOML file of settings.")]
 Define = Annotated[str | None, typer.Option(help="Which force field of the file to use; by default its first.")]
+Strict = Annotated[bool, typer.Option("--strict", help="Refuse molecules that need estimated OPLS parameters.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is already there.")]
 EnergyKey = Annotated[str | None, typer.Option(help="The key of the energies, if it is not a usual one.")]
@@ -24,6 +26,11 @@ LengthUnit = Annotated[str | None, typer.Option(help="The data's length unit, su
 
 def given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
+
+
+def show_remarks(model: Any, frames: list[Any]) -> None:
+    for remark in model.remarks(frames):
+        print(remark, file=sys.stderr)
 
 
 def read_config(path: Path | None, data: dict[str, Any], **settings: Any) -> FitConfig:

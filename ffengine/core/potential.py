@@ -44,6 +44,10 @@ class Potential(torch.nn.Module):
         group. None if all energies compare, given per-element offsets."""
         return None
 
+    def remarks(self, frames: Sequence[Atoms]) -> list[str]:
+        """What a user should know about this model on these frames, such as parameters that it has to estimate."""
+        return []
+
     @property
     def device(self) -> torch.device:
         return self.offsets.device

@@ -15,6 +15,7 @@ from ffengine.core.table_potential import TablePotential
 from ffengine.fitting import checkpoint
 from ffengine.fitting.config import FitConfig
 from ffengine.fitting.dataset import Dataset, Source, read_dataset
+from ffengine.fitting.direct import Direct
 from ffengine.fitting.optimizers import OPTIMIZERS
 from ffengine.fitting.result import RESULT_FILES, FitResult, describe
 from ffengine.fitting.scoring import Errors
@@ -49,12 +50,17 @@ def fit(
     with torch.inference_mode(False), torch.enable_grad():
         study = Study(model, config, *_read(model, data, validation, config, say))
         say(f"Training on {study.n_training} frames, validating on {len(study.dataset) - study.n_training}")
+        remarks = model.remarks(study.dataset.structures)
+        for remark in remarks:
+            say(remark)
         before = study.errors(study.start)
         before["training"].warn_of_wrong_units()
         study.check_offsets(before["training"])
         selection, problem = study.problem()
         prior_weight = config.prior / min(problem.n_residuals, INDEPENDENT_RESIDUALS)
-        optimizer = OPTIMIZERS[config.optimizer](problem, selection.lower, selection.upper, prior_weight)
+        linear = study.labels == {"energy"} and all(entry.range.linear for entry in selection.entries)
+        method = Direct if linear and config.optimizer == "lm" else OPTIMIZERS[config.optimizer]
+        optimizer = method(problem, selection.lower, selection.upper, prior_weight)
         training = Training(optimizer, config, folder, study.fingerprint(), resume)
         say(f"{len(selection)} free parameters" + f"; resuming after step {training.n_steps}" * resume)
         fitted = copy.deepcopy(study.start)
@@ -73,7 +79,7 @@ def fit(
         after = errors_now()
     say(f"Stopped after {training.n_steps} steps: {stop_reason}")
     result = FitResult(
-        fitted.to(model.dtype), selection, optimizer, config, training.history, stop_reason, before, after
+        fitted.to(model.dtype), selection, optimizer, config, training.history, stop_reason, before, after, remarks
     )
     fitted.provenance = result.provenance()
     if folder is not None:

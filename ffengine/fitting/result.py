@@ -59,6 +59,7 @@ class FitResult:
     stop_reason: str
     before: dict[str, Errors]  # "training", and "validation" if frames were set aside
     after: dict[str, Errors]
+    remarks: list[str]  # what the model says of this data, such as estimated parameters
 
     @property
     def changes(self) -> list[Change]:
@@ -92,6 +93,7 @@ class FitResult:
             "steps": len(self.history) - 1,
             "seconds": self.history[-1].seconds,
             "stop_reason": self.stop_reason,
+            "remarks": self.remarks,
             "offsets": {symbol: float(self.model.offsets[atomic_numbers[symbol]]) for symbol in elements},
             "parameters": [
                 {name: None if value in (np.inf, -np.inf) else value for name, value in asdict(change).items()}

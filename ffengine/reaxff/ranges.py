@@ -49,6 +49,8 @@ _RANGES: dict[str, dict[str, tuple[float, float, float]]] = {
     "hydrogen_bonds": {"r_hb": (1.4, 3, 0.2), "p_hb1": (-15, 0, 1.5), "p_hb2": (0.5, 6, 0.7), "p_hb3": (1, 30, 4)},
 }  # fmt: skip
 
+# These stay near their start: a fit to bonds and angles would trade away the contacts between molecules.
+_VAN_DER_WAALS = ("r_vdw", "d_vdw", "alpha")
 _VALENCIES = ("valency", "valency_e", "valency_angle", "valency_boc")
 
 # At or below these values an entry is a switch (absent, off, or "use the mixing rule"), so no fit may cross them.
@@ -80,6 +82,8 @@ def of_row(name: str, table: ParameterTable, row: np.ndarray, held: set[str]) ->
             lower, upper, scale = np.array(_RANGES[name][column]) * (KCAL_PER_MOL if in_kcal else 1.0)
             if column in ("eta", "gamma"):
                 lower, upper = _stable_bounds(column, lower, upper, values["eta"], values["gamma"])
+            if column in _VAN_DER_WAALS:
+                lower, upper = max(lower, value - 2 * scale), min(upper, value + 2 * scale)
             if column == "p_val1" and value < -switch:  # negative values are a different form of the term
                 ranges[column] = Range(-upper, -lower, scale, limits=(-np.inf, -switch - _TINY))
             elif value <= switch:
