@@ -15,12 +15,12 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "OPLS",
     "Batch",
     "FFEngineError",
     "FFEngineWarning",
     "FitConfig",
     "Library",
-    "OPLS",
     "Potential",
     "ReaxFF",
     "Typer",

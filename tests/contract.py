@@ -138,7 +138,8 @@ class PotentialContract:
             - molecule.positions[molecule.positions[:, 0].argmin()]
         )
         inside, outside = (
-            model.evaluate(molecule + moved(molecule, offset + [self.cutoff + gap, 0, 0])) for gap in (-1e-5, 1e-5)
+            model.evaluate(molecule + moved(molecule, offset + np.array([self.cutoff + gap, 0, 0])))
+            for gap in (-1e-5, 1e-5)
         )
         assert_allclose(inside["energy"], outside["energy"], rtol=0, atol=self.tolerance)
         assert_allclose(inside["forces"], outside["forces"], rtol=0, atol=1e-4)

@@ -57,7 +57,7 @@ def _write_results(path: Path, frames: list[Any], result: dict[str, Any]) -> Non
     from ffengine.parsers.files import write_atomically
 
     sizes = [len(atoms) for atoms in frames]
-    columns = {name: result[name].numpy() for name in ("energy", "stress") if name in result}
+    columns: dict[str, Any] = {name: result[name].numpy() for name in ("energy", "stress") if name in result}
     for name, key in {"forces": "forces", "charges": "charges", "energies": "node_energy"}.items():
         if key in result:
             columns[name] = [part.numpy() for part in result[key].split(sizes)]

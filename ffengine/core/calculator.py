@@ -13,7 +13,7 @@ from ase import Atoms
 from ase.calculators import calculator as ase_calculator
 
 from ffengine.core.batch import Batch, total_charge
-from ffengine.core.derivatives import predict
+from ffengine.core.derivatives import Prediction, predict
 from ffengine.core.potential import Potential, check_finite
 from ffengine.parsers.errors import FFEngineError
 
@@ -34,6 +34,7 @@ class Calculator(ase_calculator.Calculator):
         super().__init__()
         self.model, self.skin = model, skin
         self._batch: Batch | None = None
+        self._prediction: Prediction | None = None
         self._model_tensors = [*model.parameters(), *model.buffers()]
         self._model_state: tuple[Any, ...] = ()
 
@@ -67,6 +68,7 @@ class Calculator(ase_calculator.Calculator):
                 self.results = {}
                 self._evaluate(atoms)
             prediction = self._prediction
+            assert prediction is not None
             if "stress" in properties:
                 self.results["stress"] = prediction.stress()[0].numpy(force=True)
             if "energies" in properties:

@@ -117,7 +117,7 @@ def narrow(
             kept[np.uint64(count)] = j
             count += squared <= row_cutoffs[np.uint64(kinds[j])] ** 2
             if squared < least:
-                least, least_i, least_j = squared, i, np.int64(j)
+                least, least_i, least_j = squared, i, int(np.int64(j))
         kept_starts[i + 1] = count
     return kept_starts, kept[:count], (np.sqrt(least), least_i, least_j)
 

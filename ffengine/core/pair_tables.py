@@ -27,7 +27,7 @@ _COEFFICIENTS_FROM_SAMPLES = np.linalg.inv(np.vander(_NODES, increasing=True))
 
 
 def tabulate(formula: PairFormula, pair_kinds: np.ndarray, cutoff: float) -> np.ndarray:
-    """Piecewise polynomials of u, h, du/dr and dh/dr for the given [kinds, kinds]: [kinds, kinds, intervals, powers, 4]."""
+    """Piecewise polynomials of u, h, du/dr and dh/dr for [kinds, kinds]: [kinds, kinds, intervals, powers, 4]."""
     mapped = (np.arange(INTERVALS)[:, None] + _NODES).ravel() / INTERVALS * cutoff / (cutoff + BEND)
     distinct, inverse = np.unique(pair_kinds, return_inverse=True)
     with torch.enable_grad():
@@ -67,7 +67,7 @@ def place_in_table(distance: float, cutoff: float) -> float:
 @kernel
 def look_up(tables: np.ndarray, pair_kind: int, place: float) -> tuple[float, float, float, float]:
     """u, h and their derivatives at a ``place_in_table``."""
-    interval = min(np.int64(place), INTERVALS - 1)
+    interval = min(int(place), INTERVALS - 1)
     start, t = (np.int64(pair_kind) * INTERVALS + interval) * (DEGREE + 1), place - interval
     values = quads.load(tables, start + DEGREE)
     for power in range(DEGREE - 1, -1, -1):

@@ -13,6 +13,8 @@ from numba.extending import intrinsic
 
 _QUAD, _VECTOR = types.UniTuple(types.float64, 4), ir.VectorType(ir.DoubleType(), 4)
 
+_intrinsic: Callable[[Any], Callable[..., Any]] = intrinsic  # callers do not pass the typing context
+
 
 def _vector(builder: Any, value: Any) -> Any:
     """A quad, or one number in every lane, as an LLVM vector."""
@@ -33,13 +35,13 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return builder.gep(builder.bitcast(data, _VECTOR.as_pointer()), [index])
 
 
-@intrinsic
+@_intrinsic
 def load(typing: Any, array: Any, index: Any) -> Any:
     """Quad number ``index`` of a contiguous float64 array."""
     return _QUAD(array, index), lambda *call: _quad(call[1], call[1].load(_address(*call), align=8))
 
 
-@intrinsic
+@_intrinsic
 def store(typing: Any, array: Any, index: Any, quad: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         builder.store(_vector(builder, args[2]), _address(context, builder, signature, args), align=8)
@@ -51,7 +53,7 @@ def _arithmetic(instruction: str) -> Callable[..., Any]:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _quad(builder, getattr(builder, instruction)(*(_vector(builder, x) for x in args), flags=["contract"]))
 
-    return intrinsic(lambda typing, a, b: (_QUAD(a, b), generate))
+    return _intrinsic(lambda typing, a, b: (_QUAD(a, b), generate))
 
 
 add, subtract, multiply = map(_arithmetic, ("fadd", "fsub", "fmul"))

@@ -52,7 +52,7 @@ class TablePotential(Potential):
         self.provenance = "Values changed with ffengine."
 
     def prepared(self, frames: Sequence[Atoms], labels: set[str]) -> TablePotential:
-        """The model that a fit to these labels of these frames starts from: this one, or one with the rows they need."""
+        """The model from which to fit these labels of these frames: this one, or one with the rows they need."""
         return self
 
     def ranges(self, table: str, row: int, elements: set[str]) -> dict[str, Range | str]:

@@ -30,6 +30,7 @@ ENERGY_TOLERANCE, FORCE_TOLERANCE, CHARGE_TOLERANCE = 1e-6, 1e-5, 1e-6  # eV/ato
 SAFE_CELL_HEIGHT = 10.0  # Å; in thinner cells LAMMPS drops some interactions of an atom with its own images
 INPUT_FILES = ("ffield", "data.lammps", "in.lammps")
 
+_ROOMY_LISTS = "safezone 2 mincap 200 minhbonds 200"
 _DYNAMICS = """
 timestep 0.25
 velocity all create 300 1 mom yes dist gaussian
@@ -51,7 +52,7 @@ def setup_script(
         "atom_style charge",
         box.boundary,
         f"read_data {data_file}",
-        f"pair_style reaxff {control_file} checkqeq {'yes' if equilibrate else 'no'} safezone 2 mincap 200 minhbonds 200",
+        f"pair_style reaxff {control_file} checkqeq {'yes' if equilibrate else 'no'} {_ROOMY_LISTS}",
         f"pair_coeff * * ffield {' '.join(elements_of(box.atoms))}",
     ]
     if equilibrate:

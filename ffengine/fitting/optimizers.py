@@ -157,7 +157,7 @@ class Adam(Optimizer):
         parts = np.resize(rng.permutation(self.problem.n_parts), max(self.UPDATES, self.problem.n_parts))
         try:
             for count, part in enumerate(parts, start=count + 1):  # noqa: B020
-                gradient = self._objective_gradient(*self.problem.loss_and_gradient(x, part), x)
+                gradient = self._objective_gradient(*self.problem.loss_and_gradient(x, int(part)), x)
                 mean, square = 0.9 * mean + 0.1 * gradient, 0.99 * square + 0.01 * gradient**2
                 direction = mean / (1 - 0.9**count) / (np.sqrt(square / (1 - 0.99**count)) + 1e-12)
                 x = (x - rate * direction).clip(self.lower, self.upper)

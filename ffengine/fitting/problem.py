@@ -92,7 +92,7 @@ class DatasetProblem:
         baseline: Baseline,
         samples: list[Chunk] | None = None,
     ):
-        """``samples``, large frames one to a chunk, make the curvature come from finite differences on a few of them."""
+        """With ``samples``, large frames one to a chunk, the curvature comes from finite differences on a few."""
         self._model, self._selection, self._chunks, self._baseline = model, selection, chunks, baseline
         self._samples = samples
         self.n_parts = len(chunks)
@@ -147,7 +147,7 @@ class DatasetProblem:
             tables = self._selection.tables(self._tensor(at))
             errors = (weighted_errors(self._model, tables, chunk, False) for chunk in chosen)
             return np.concatenate(
-                [to_array(v) for each in errors for name, v in each.items() if name != "energy"] or [[]]
+                [to_array(v) for each in errors for name, v in each.items() if name != "energy"] or [np.zeros(0)]
             )
 
         steps = np.where(x + DIFFERENCE_STEP < self._selection.upper, DIFFERENCE_STEP, -DIFFERENCE_STEP)

@@ -77,7 +77,8 @@ def _parity_panel(panel: Axes, label: str, errors: dict[str, Errors]) -> None:
 
 def _lowest_of_formula(errors: dict[str, Errors]) -> np.ndarray:
     """For each frame, the lowest reference energy among frames of the same atoms."""
-    dataset, lowest = errors["training"].dataset, {}
+    dataset = errors["training"].dataset
+    lowest: dict[bytes, float] = {}
     formulas = [np.sort(frame.atoms.numbers).tobytes() for frame in dataset]
     for formula, frame in zip(formulas, dataset, strict=True):
         if "energy" in frame.labels:

@@ -75,9 +75,7 @@ class FitResult:
                 table.units[entry.column],
             )
             at_bound = bool(min(value - span.lower, span.upper - value) < 1e-9 * span.scale)
-            changes.append(
-                Change(*names, entry.start, value, *map(float, (span.lower, span.upper, span.scale)), at_bound)
-            )
+            changes.append(Change(*names, entry.start, value, span.lower, span.upper, span.scale, at_bound))
         return sorted(changes, key=lambda change: -abs(change.value - change.start) / change.scale)
 
     @property

@@ -37,7 +37,8 @@ def coordination_energies(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Lone-pair, over- and under-coordination energies per atom (CvG eq. 9 to 12).
 
-    With Δlp = (Val_e − Val)/2 − n_lp, S = Σ_j (Δ_j − Δlp_j)(BO_π + BO_ππ) and Δc = Δ − Δlp / (1 + p_ovun3 e^(p_ovun4 S)):
+    With Δlp = (Val_e − Val)/2 − n_lp, S = Σ_j (Δ_j − Δlp_j)(BO_π + BO_ππ)
+    and Δc = Δ − Δlp / (1 + p_ovun3 e^(p_ovun4 S)):
     E_lp = p_lp2 Δlp / (1 + e^(−75 Δlp))
     E_over = Σ_j p_ovun1 De_σ BO · Δc / (Δc + Val) / (1 + e^(p_ovun2 Δc))
     E_under = −p_ovun5 (1 − e^(p_ovun6 Δc)) / (1 + e^(−p_ovun2 Δc)) / (1 + p_ovun7 e^(p_ovun8 S))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -48,7 +49,7 @@ class Field:
         hydrogen_bonds, hydrogen_bond_rows = rows_in_use("hydrogen_bonds", layout.hydrogen_bonds)
         # Rows that can give no energy, nor a gradient to a parameter, become row 0, and are never listed.
         self.angle_rows = angle_rows * (_any_copy(angles["p_val1"].abs()) > _ZERO_PREFACTOR)[angle_rows]
-        heights = sum(_any_copy(torsions[name].abs()) for name in ("v1", "v2", "v3", "p_cot1"))
+        heights = np.sum([_any_copy(torsions[name].abs()) for name in ("v1", "v2", "v3", "p_cot1")], axis=0)
         self.torsion_rows = torsion_rows * ((heights > 0) | torsions["v1"].requires_grad)[torsion_rows]
         role = _any_copy(atoms["hbond_role"]).astype(int)
         polar, hydrogen = role == conventions.ACCEPTOR_ROLE, role == conventions.HYDROGEN_ROLE
@@ -107,19 +108,18 @@ def _pick(columns: Columns, names: str) -> Columns:
     return {name: columns[name] for name in names.split()}
 
 
-def _outer(column: Tensor, combine: str) -> Tensor:
-    """A per-element column as a per-pair one: its "product", "sum" or "minimum" over the two elements."""
-    operation = {"product": torch.mul, "sum": torch.add, "minimum": torch.minimum}[combine]
-    return operation(column[:, :, None], column[:, None, :]).flatten(1)
+def _outer(column: Tensor, combine: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    """A per-element column as a per-pair one, combined over the two elements."""
+    return combine(column[:, :, None], column[:, None, :]).flatten(1)
 
 
 def _mix(atoms: Columns, off_diagonal: Columns) -> Columns:
     """Geometric means, but arithmetic ones of the bond radii. A positive off-diagonal value replaces the mean."""
     names = ("p_boc3", "p_boc4", "p_boc5", "d_vdw", "r_vdw", "alpha", "gamma_w", "gamma", "r_core", "e_core", "a_core")
-    products = _outer(torch.cat([atoms[name] for name in names]), "product")
+    products = _outer(torch.cat([atoms[name] for name in names]), torch.mul)
     means = torch.where(products == 0, 1.0, products).sqrt() * (products != 0)
     mixed = dict(zip(names, means.chunk(len(names)), strict=True))
-    mixed |= {f"r_{component}": _outer(atoms[f"r_{component}"], "sum") / 2 for component in _COMPONENTS}
+    mixed |= {f"r_{component}": _outer(atoms[f"r_{component}"], torch.add) / 2 for component in _COMPONENTS}
     return mixed | {name: torch.where(value > 0, value, mixed[name]) for name, value in off_diagonal.items()}
 
 
@@ -127,7 +127,7 @@ def _bond_order_columns(general: Columns, atoms: Columns, bonds: Columns, mixed:
     cutoff = general["bond_order_cutoff"] / 100
     columns = {"order_cutoff": cutoff, "p_boc2": general["p_boc2"], "p_boc4": mixed["p_boc4"]}
     for component, (decay, power) in _COMPONENTS.items():
-        present = _outer(atoms[f"r_{component}"], "minimum") > 0
+        present = _outer(atoms[f"r_{component}"], torch.minimum) > 0
         columns[f"height_{component}"] = present * (1 + cutoff * (component == "sigma"))
         columns[f"log_r_{component}"] = torch.where(present, mixed[f"r_{component}"], 1.0).log()
         columns[decay], columns[power] = bonds[decay] * present, bonds[power] * present

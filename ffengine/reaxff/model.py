@@ -52,7 +52,7 @@ class ReaxFF(TablePotential):
         )
         if not (lower < upper and 0 < upper <= MAX_TAPER_RADIUS):
             raise FFEngineError(
-                f"{self.library.name}: the taper radii are {lower:g} and {upper:g} Å; the upper one must be the larger, "
+                f"{self.library.name}: the taper radii are {lower:g} and {upper:g} Å; the upper must be the larger, "
                 f"and between 0 and {MAX_TAPER_RADIUS:g} Å"
             )
         return lower, upper

@@ -29,7 +29,8 @@ def run(monkeypatch, capsys, tmp_path):
 
 
 def test_help_and_catalogue_do_not_import_torch():
-    script = "import sys\nfrom ffengine.cli import app\napp(['libraries'], standalone_mode=False)\nsys.exit('torch' in sys.modules)"
+    script = "from ffengine.cli import app; app(['libraries'], standalone_mode=False)"
+    script += "; import sys; sys.exit('torch' in sys.modules)"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert "CHO_cho_2008" in done.stdout
 

@@ -178,7 +178,7 @@ def test_dynamics_conserves_energy(cho):
 
 def test_missing_elements_and_pairs_are_named(cho):
     with pytest.raises(
-        FFEngineError, match="frame 0, atom 0: .*CHO_cho_2008 has no parameters for N; it covers C, H, O"
+        FFEngineError, match=r"frame 0, atom 0: .*CHO_cho_2008 has no parameters for N; it covers C, H, O"
     ):
         cho.evaluate(ase.build.molecule("NH3"))
     model = ffengine.load("CHNOFSClNiPt_FC_2013")

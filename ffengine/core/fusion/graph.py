@@ -41,9 +41,9 @@ class Graph:
 
     def join(self, nodes: Iterable[Node]) -> int | None:
         """The domain of nodes that meet item by item, and so must have one length."""
-        first, *others = sorted({self.root(node.domain) for node in nodes if node.domain is not None}) or [None]
-        self._same_domain.update(dict.fromkeys(others, first))  # type: ignore[arg-type]
-        return first
+        roots = sorted({self.root(node.domain) for node in nodes if node.domain is not None})
+        self._same_domain.update({other: roots[0] for other in roots[1:]})
+        return roots[0] if roots else None
 
     def _node(self, op: str, args: tuple[Node, ...], domain: int | None, payload: Any = None) -> Node:
         key = (op, args, payload, domain if op in ("input", "scatter") else None)
@@ -109,7 +109,7 @@ class Program:
         return [self.graph.input(tensor, row, domain) for row in range(shape[0] if shape else 1)]
 
     def backward(self, given: Sequence[bool], wanted: Sequence[bool]) -> Program:
-        """The program from these inputs, and the gradients of the ``given`` outputs, to those of the ``wanted`` inputs."""
+        """From these inputs and the gradients of ``given`` outputs to the gradients of ``wanted`` inputs."""
         graph, outputs = self.graph, [output for output, known in zip(self.outputs, given, strict=True) if known]
         inputs = self.inputs + tuple(Signature(output.shape, output.domain, False) for output in outputs)
         extended = Program(graph, inputs, ())

@@ -37,7 +37,8 @@ class Block:
     """Straight-line code. Each method appends instructions and returns the register that holds the result."""
 
     def __init__(self, name: str):
-        self.name, self.lines = name, []
+        self.name = name
+        self.lines: list[str] = []
         self._known: dict[str, str] = {}
 
     def emit(self, instruction: str, reusable: bool = True) -> str:
