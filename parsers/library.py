@@ -78,6 +78,11 @@ class Library:
         return self.metadata.get("ff_form", guess).lower()
 
     @property
+    def spellings(self) -> tuple[str, ...]:
+        """The formats that can hold this library."""
+        return ("frc", "json", "ffield") if self.form == "reaxff" else ("frc", "json")
+
+    @property
     def references(self) -> dict[str, str]:
         """The text of each ``#reference``, by number."""
         references = (section for section in self.sections if section.kind == "reference")
