@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ffengine.core.batch import Batch
     from ffengine.core.potential import Potential
-    from ffengine.fitting import FitConfig, fit, read_dataset, score
+    from ffengine.fitting import FitConfig, fit, read_dataset, read_trainset, score
     from ffengine.loading import load
     from ffengine.opls import OPLS, Typer
     from ffengine.parsers import Library, read_library
@@ -28,13 +28,14 @@ __all__ = [
     "load",
     "read_dataset",
     "read_library",
+    "read_trainset",
     "score",
 ]
 
 _HOMES = {
     "core.batch": ["Batch"],
     "core.potential": ["Potential"],
-    "fitting": ["FitConfig", "fit", "read_dataset", "score"],
+    "fitting": ["FitConfig", "fit", "read_dataset", "read_trainset", "score"],
     "loading": ["load"],
     "opls": ["OPLS", "Typer"],
     "parsers": ["Library", "read_library"],

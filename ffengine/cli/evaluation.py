@@ -78,6 +78,7 @@ def score(
     refit_offsets: Annotated[
         bool, typer.Option("--refit-offsets", help="Fit the energy offsets to this data, even if the model has some.")
     ] = False,
+    geo: options.Geo = None,
     config: options.Config = None,
     define: options.Define = None,
     energy_key: options.EnergyKey = None,
@@ -93,14 +94,18 @@ def score(
         "length_unit": length_unit,
     }
     settings, potential = options.read_config(config, labels), ffengine.load(model, define=define)
-    dataset = ffengine.read_dataset(data, **settings.data.model_dump())
-    options.show_remarks(potential, dataset.structures)
+    dataset = options.trainset_or_files(data, geo)
+    if dataset is data:
+        dataset = ffengine.read_dataset(data, **settings.data.model_dump())
+        options.show_remarks(potential, dataset.structures)
     scores = ffengine.score(potential, dataset, settings, refit_offsets=refit_offsets)
     if as_json:
         print(json.dumps(scores))
         return
     print(dataset)
-    if offsets := scores.pop("fitted_offsets"):
+    if offsets := scores.pop("fitted_offsets", None):
         print("Offsets fitted to this data (eV): " + ", ".join(f"{symbol} {x:.4f}" for symbol, x in offsets.items()))
+    if unconverged := scores.pop("unconverged", None):
+        print("Not converged (RMS force, eV/Å): " + ", ".join(f"{name} {x:.2g}" for name, x in unconverged.items()))
     for name, value in scores.items():
-        print(f"{name:<22}{value:.6g}")
+        print(f"{name:<24}{value:.6g}")

@@ -22,6 +22,14 @@ def fit(
     max_steps: Annotated[int | None, typer.Option(help="Stop after this many steps.")] = None,
     optimizer: Annotated[str | None, typer.Option(help="lm (the default), lbfgs or adam.")] = None,
     validation: Annotated[Path | None, typer.Option(help="Validation frames; by default a tenth of DATA.")] = None,
+    starts: Annotated[int | None, typer.Option(help="Descend from this many starting points, on all cores.")] = None,
+    networks: Annotated[
+        bool, typer.Option("--networks", help="Grow a ReaxFF-nn model from a classical field, and fit that.")
+    ] = False,
+    geo: options.Geo = None,
+    params: Annotated[
+        Path | None, typer.Option(help="The params file of a trainset.in, if not the one beside it.")
+    ] = None,
     config: options.Config = None,
     define: options.Define = None,
     energy_key: options.EnergyKey = None,
@@ -37,9 +45,18 @@ def fit(
         "energy_unit": energy_unit,
         "length_unit": length_unit,
     }
-    settings = options.read_config(config, labels, max_time=max_time, max_steps=max_steps, optimizer=optimizer)
-    potential = ffengine.load(model, define=define)
-    _fit_and_show(potential, data, out, config=settings, validation=validation, overwrite=overwrite)
+    settings = options.read_config(
+        config, labels, max_time=max_time, max_steps=max_steps, optimizer=optimizer, starts=starts
+    )
+    potential = ffengine.load(model, define=define, **options.given(networks=networks or None))
+    _fit_and_show(
+        potential,
+        options.trainset_or_files(data, geo, params),
+        out,
+        config=settings,
+        validation=validation,
+        overwrite=overwrite,
+    )
 
 
 def demo(out: Out = Path("ffengine-demo"), overwrite: options.Overwrite = False) -> None:

@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from ffengine.fitting import FitConfig
 
 Model = Annotated[str, typer.Argument(help="A name from 'ffengine libraries', or a .frc, ffield or JSON file.")]
-Data = Annotated[list[Path], typer.Argument(help="Labelled structures, in any format that ASE reads.")]
+Data = Annotated[list[Path], typer.Argument(help="Labelled structures in any format that ASE reads, or a trainset.in.")]
+Geo = Annotated[Path | None, typer.Option(help="The geo file of a trainset.in, if not the one beside it.")]
 Config = Annotated[Path | None, typer.Option(help="A TOML file of settings.")]
 Define = Annotated[str | None, typer.Option(help="Which force field of the file to use; by default its first.")]
 Strict = Annotated[bool, typer.Option("--strict", help="Refuse molecules that need estimated OPLS parameters.")]
@@ -26,6 +27,15 @@ LengthUnit = Annotated[str | None, typer.Option(help="The data's length unit, su
 
 def given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
+
+
+def trainset_or_files(data: list[Path], geo: Path | None, params: Path | None = None) -> Any:
+    from ffengine.fitting.trainset.data import is_trainset, read_trainset
+    from ffengine.parsers.errors import FFEngineError
+
+    if len(data) > 1 and (geo or params or any(map(is_trainset, data))):
+        raise FFEngineError("a trainset.in must be the only data file")
+    return read_trainset(data[0], geo, params) if geo or params or is_trainset(data) else data
 
 
 def show_remarks(model: Any, frames: list[Any]) -> None:

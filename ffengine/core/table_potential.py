@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -13,6 +13,8 @@ from ase import Atoms
 from ase.data import atomic_numbers, chemical_symbols
 from torch import Tensor
 
+from ffengine.core.batch import Batch
+from ffengine.core.energy import Energy
 from ffengine.core.geometry import take
 from ffengine.core.potential import Potential
 from ffengine.parsers import Library
@@ -62,6 +64,11 @@ class TablePotential(Potential):
     def constrain(self, table: str, values: Tensor, start: Tensor, free: Tensor) -> Tensor:
         """Impose, differentiably and on the ``free`` entries alone, relations that no bound can state."""
         return values
+
+    def with_tables(self, tables: Mapping[str, Tensor]) -> Callable[[Batch], Energy]:
+        """This potential with other values, through which gradients flow, in place of its tables."""
+        parameters = {f"tables.{name}": values for name, values in tables.items()}
+        return lambda batch: torch.func.functional_call(self, parameters, (batch,), tie_weights=False)
 
     def export_library(self, note: str | None = None) -> Library:
         """The library with this model's values. Changed rows get a new version, and ``note`` as their reference."""

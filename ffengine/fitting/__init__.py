@@ -4,6 +4,7 @@ from ffengine.fitting.config import FitConfig
 from ffengine.fitting.dataset import Dataset, read_dataset
 from ffengine.fitting.result import FitResult
 from ffengine.fitting.scoring import score
+from ffengine.fitting.trainset.data import read_trainset
 from ffengine.fitting.workflow import fit
 
-__all__ = ["Dataset", "FitConfig", "FitResult", "fit", "read_dataset", "score"]
+__all__ = ["Dataset", "FitConfig", "FitResult", "fit", "read_dataset", "read_trainset", "score"]

@@ -83,6 +83,8 @@ class FitConfig(Settings):
     max_steps: Annotated[int, Field(ge=0)] | None = None
     validation_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.1
     prior: Weight = 1.0  # how strongly parameters are pulled towards their starting values
+    starts: Annotated[int, Field(ge=1)] = 1  # descents from different starting points
+    workers: Annotated[int, Field(ge=1)] | None = None  # processes that share them; by default one per core
     seed: Annotated[int, Field(ge=0)] = 0
     weights: Weights = Weights()
     offsets: dict[str, FiniteFloat] = {}  # eV per atom, by element; these are not fitted

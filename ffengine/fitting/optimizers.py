@@ -14,6 +14,7 @@ import scipy.linalg
 from ffengine.fitting.problem import Problem
 from ffengine.parsers.errors import FFEngineError
 
+CONVERGED_GAIN = 2e-3  # of the objective over an optimiser's patience: 0.1% of the errors
 _LOSS_FLOOR = 1e-14  # below this, residuals are round-off
 
 
@@ -24,6 +25,7 @@ class Optimizer:
         self.problem, self.lower, self.upper, self.prior_weight = problem, lower, upper, prior_weight
         self.state: dict[str, np.ndarray] = {"x": np.clip(0.0, lower, upper)}
         self.refusals: list[str] = []  # why trial steps could not be evaluated
+        self.deadline = np.inf  # in seconds since the epoch
 
     @property
     def x(self) -> np.ndarray:
@@ -32,6 +34,14 @@ class Optimizer:
     def step(self, rng: np.random.Generator) -> float:
         """Improve ``x`` if possible, and return the loss there."""
         raise NotImplementedError
+
+    def finished(self, objectives: list[float]) -> bool:
+        """Whether to stop, given the objective at the start and after each step."""
+        return len(objectives) > self.patience and objectives[-1 - self.patience] - objectives[-1] < CONVERGED_GAIN
+
+    def seconds_needed(self, last_step: float) -> float:
+        """How much time must be left to begin another step."""
+        return last_step
 
     def objective(self, loss: float, x: np.ndarray) -> float:
         return float(np.log(loss + _LOSS_FLOOR) + self.prior_weight * x @ x)
@@ -66,7 +76,8 @@ class LevenbergMarquardt(Optimizer):
         loss, gradient, curvature = self.problem.linearise(here, rng)
         objective, gradient = self.objective(loss, here), self._objective_gradient(loss, gradient, here)
         curvature = curvature / (loss + _LOSS_FLOOR) + 2 * self.prior_weight * np.eye(len(here))
-        damping, tolerance, best, idle = state.get("scalars", (self.FIRST_DAMPING, self.FIRST_TOLERANCE, loss, 0))
+        damping, tolerance, idle = state.get("scalars", (self.FIRST_DAMPING, self.FIRST_TOLERANCE, 0))
+        best = float(state.get("loss", loss))
         idle += 1
         for _ in range(8):
             trial = self._bounded_minimum(here, gradient, curvature + damping * np.eye(len(here)))
@@ -83,8 +94,8 @@ class LevenbergMarquardt(Optimizer):
             damping = max(4 * damping, 1e-5)
         if idle >= self.IDLE_STEPS:
             state["walker"], tolerance, idle = self.x, tolerance / 4, 0
-        state["scalars"] = np.array([np.clip(damping, 1e-9, 1e3), tolerance, best, idle])
-        return float(best)
+        state.update(scalars=np.array([np.clip(damping, 1e-9, 1e3), tolerance, idle]), loss=np.array(best))
+        return best
 
     def _bounded_minimum(self, x: np.ndarray, gradient: np.ndarray, curvature: np.ndarray) -> np.ndarray:
         """Minimise the quadratic model, pinning variables that leave their bounds and solving again for the rest."""

@@ -33,6 +33,9 @@ class Problem(Protocol):
     n_parts: int  # mini-batches
     n_residuals: int
 
+    def forget(self) -> None:
+        """Drop whatever earlier evaluations left to speed up later ones."""
+
     def loss(self, x: np.ndarray) -> float: ...
 
     def loss_and_gradient(self, x: np.ndarray, part: int | None = None) -> tuple[float, np.ndarray]: ...
@@ -40,12 +43,16 @@ class Problem(Protocol):
     def linearise(self, x: np.ndarray, rng: np.random.Generator) -> Linearisation: ...
 
 
+def independent_residuals(problem: Problem) -> int:
+    """A force field's errors are systematic, so past some number, more residuals are not more evidence."""
+    return min(problem.n_residuals, 2000)
+
+
 def weighted_errors(
     model: TablePotential, tables: Mapping[str, Tensor], chunk: Chunk, differentiable: bool
 ) -> dict[str, Tensor]:
-    parameters = {f"tables.{name}": values for name, values in tables.items()}
     prediction = predict(
-        lambda batch: torch.func.functional_call(model, parameters, (batch,), tie_weights=False),
+        model.with_tables(tables),
         chunk.batch,
         derivatives=chunk.needs_derivatives,
         differentiable=differentiable,
@@ -97,6 +104,9 @@ class DatasetProblem:
         self._samples = samples
         self.n_parts = len(chunks)
         self.n_residuals = sum(int(ref.labelled.sum()) for chunk in chunks for ref in chunk.references.values())
+        self.forget()
+
+    def forget(self) -> None:
         self._last: tuple[bytes, list[dict[str, Tensor]]] = b"", []
 
     def loss(self, x: np.ndarray) -> float:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import io
+from collections.abc import Mapping
 from importlib.resources import files
 from typing import Any
 
@@ -12,9 +13,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ffengine.fitting.residuals import Residuals
 from ffengine.fitting.result import FitResult
-from ffengine.fitting.scoring import Errors
-from ffengine.fitting.targets import TARGETS
 
 MOST_POINTS, WORST_FRAMES = 6000, 10
 _COLOURS = {"training": "#2b6cb0", "validation": "#dd6b20"}
@@ -27,11 +27,10 @@ def render(result: FitResult) -> str:
         result=result,
         metrics=result.metrics,
         changes=result.changes,
-        dataset=result.after["training"].dataset,
+        training=result.after["training"],
         parity=_embedded(parity_figure(result)),
         history=_embedded(_history_figure(result)),
         worst=_worst_frames(result),
-        targets={label: TARGETS[label] for label in result.after["training"].labels},
         refusals=list(dict.fromkeys(result.optimizer.refusals))[:5],
     )
 
@@ -53,37 +52,23 @@ def parity_figure(result: FitResult) -> Figure:
         ):
             _parity_panel(panel, label, errors)
             panel.set_title(title)
-        panels[0].set_ylabel(f"Model ({TARGETS[label].unit})")
+        panels[0].set_ylabel(f"Model ({result.after['training'].unit(label)})")
     return figure
 
 
-def _parity_panel(panel: Axes, label: str, errors: dict[str, Errors]) -> None:
+def _parity_panel(panel: Axes, label: str, errors: Mapping[str, Residuals]) -> None:
     for part, each in errors.items():
         if label not in each.labels:
             continue
-        reference, error, _, frame = each.labels[label]
-        if label == "energy":
-            reference = reference - _lowest_of_formula(errors)[frame]
+        (reference, what), error = each.for_plot(label), each.labels[label].error
         shown = np.random.default_rng(0).permutation(len(error))[:MOST_POINTS]
-        legend = f"{part}, RMSE {np.sqrt(np.mean(error**2)):.3g}"
+        style = {"markersize": 3 if len(error) > 100 else 7, "alpha": 0.5, "color": _COLOURS[part]}
         panel.plot(
-            reference[shown], (reference + error)[shown], ".", ms=3, alpha=0.5, color=_COLOURS[part], label=legend
+            reference[shown], (reference + error)[shown], ".", label=f"{part}, RMSE {each.rmse()[label]:.3g}", **style
         )
-    panel.axline((0, 0), slope=1, color="0.3", linewidth=0.7)
-    panel.legend(loc="upper left", frameon=False, markerscale=3, fontsize=9)
-    what = "energy above the lowest of its formula" if label == "energy" else label
-    panel.set_xlabel(f"Reference {what} ({TARGETS[label].unit})", fontsize=9)
-
-
-def _lowest_of_formula(errors: dict[str, Errors]) -> np.ndarray:
-    """For each frame, the lowest reference energy among frames of the same atoms."""
-    dataset = errors["training"].dataset
-    lowest: dict[bytes, float] = {}
-    formulas = [np.sort(frame.atoms.numbers).tobytes() for frame in dataset]
-    for formula, frame in zip(formulas, dataset, strict=True):
-        if "energy" in frame.labels:
-            lowest[formula] = min(lowest.get(formula, np.inf), frame.labels["energy"].item())
-    return np.array([lowest.get(formula, 0.0) for formula in formulas])
+        panel.set_xlabel(f"Reference {what} ({each.unit(label)})", fontsize=9)
+    panel.axline((reference[0], reference[0]), slope=1, color="0.3", linewidth=0.7)
+    panel.legend(loc="upper left", frameon=False, fontsize=9)
 
 
 def _history_figure(result: FitResult) -> Figure:
@@ -106,6 +91,6 @@ def _worst_frames(result: FitResult) -> list[dict[str, Any]]:
     rows = []
     for _, share, part, errors, frame in sorted(ranked, key=lambda row: -row[0])[:WORST_FRAMES]:
         own = {label: x.error[x.frame == frame] for label, x in errors.labels.items()}
-        rmse = {label: np.sqrt(np.mean(error**2)) for label, error in own.items() if len(error)}
-        rows.append({"frame": errors.dataset[frame], "part": part, "share": share, "rmse": rmse})
+        rmse = [f"{label} {np.sqrt(np.mean(x**2)):.4g} {errors.unit(label)}" for label, x in own.items() if len(x)]
+        rows.append({"names": errors.identify(frame), "part": part, "share": share, "rmse": ", ".join(rmse)})
     return rows

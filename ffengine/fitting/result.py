@@ -3,34 +3,35 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ase.data import atomic_numbers
+import torch
+from ase.data import chemical_symbols
 
 from ffengine import __version__
 from ffengine.core.table_potential import TablePotential
 from ffengine.fitting.config import FitConfig
+from ffengine.fitting.health import Check, check_health
 from ffengine.fitting.optimizers import Optimizer
-from ffengine.fitting.scoring import Errors
+from ffengine.fitting.problem import independent_residuals
+from ffengine.fitting.residuals import Residuals
 from ffengine.fitting.selection import Selection
-from ffengine.fitting.targets import TARGETS
+from ffengine.fitting.study import Study
 from ffengine.fitting.training import Record
+from ffengine.fitting.trainset.study import TrainsetStudy
+from ffengine.fitting.uncertainty import Uncertainty, estimate
+from ffengine.parsers.errors import FFEngineError
 from ffengine.parsers.files import write_atomically
 
-RESULT_FILES = ("fitted.frc", "ffield", "metrics.json", "report.html")
+RESULT_FILES = ("fitted.frc", "ffield", "params", "metrics.json", "report.html")
 METRICS_FORMAT_VERSION = 1
-
-
-def rmse(errors: Errors) -> dict[str, float]:
-    return {label: float(np.sqrt(np.mean(compared.error**2))) for label, compared in errors.labels.items()}
-
-
-def describe(errors: Errors) -> str:
-    return ", ".join(f"{label} RMSE {value:.4g} {TARGETS[label].unit}" for label, value in rmse(errors).items())
 
 
 @dataclass(frozen=True)
@@ -47,41 +48,69 @@ class Change:
     upper: float
     scale: float
     at_bound: bool
+    error_bar: float | None  # one standard deviation
+    verdict: str | None  # "fixed" by the data, "weak" or "not determined"
+    trades_with: str | None
+    correlation: float | None
 
 
 @dataclass
 class FitResult:
     model: TablePotential
+    study: Study | TrainsetStudy
     selection: Selection
     optimizer: Optimizer
-    config: FitConfig
     history: list[Record]
     stop_reason: str
-    before: dict[str, Errors]  # "training", and "validation" if frames were set aside
-    after: dict[str, Errors]
-    remarks: list[str]  # what the model says of this data, such as estimated parameters
+    before: Mapping[str, Residuals]  # "training", and "validation" if there is any
+    after: Mapping[str, Residuals]
 
     @property
+    def config(self) -> FitConfig:
+        return self.study.config
+
+    @property
+    def remarks(self) -> list[str]:
+        """What was estimated, left out or not converged."""
+        return [*self.study.remarks, *(remark for errors in self.after.values() for remark in errors.remarks())]
+
+    @cached_property
+    def health(self) -> list[Check]:
+        """Checks of a ReaxFF field away from its data; none for other models."""
+        return check_health(self.model, self.study.structures) if self.model.library.form == "reaxff" else []
+
+    def health_lines(self) -> list[str]:
+        return [f"{check.name}: {'ok' if check.passed else 'FAILED'} ({check.detail})" for check in self.health]
+
+    @cached_property
     def changes(self) -> list[Change]:
         """Every free entry, those that moved the most scales first."""
-        changes, tables = [], self.model.current_tables()
-        for entry in self.selection.entries:
+        with torch.inference_mode(False), torch.enable_grad(), suppress(FFEngineError):
+            uncertainties: list[Uncertainty] = []  # none if the fit ended on a gradient that is not finite
+            uncertainties = estimate(self.optimizer, independent_residuals(self.optimizer.problem))
+        tables, entries, changes = self.model.current_tables(), self.selection.entries, []
+        names = [(x.table, " ".join(tables[x.table].keys[x.row]), tables[x.table].columns[x.column]) for x in entries]
+        name_of = {entry.variable: " ".join(filter(None, name)) for entry, name in zip(entries, names, strict=True)}
+        for entry, name in zip(entries, names, strict=True):
             table, span = tables[entry.table], entry.range
             value = float(table.values[entry.row, entry.column])
-            names = (
-                entry.table,
-                " ".join(table.keys[entry.row]),
-                table.columns[entry.column],
-                table.units[entry.column],
-            )
             at_bound = bool(min(value - span.lower, span.upper - value) < 1e-9 * span.scale)
-            changes.append(Change(*names, entry.start, value, span.lower, span.upper, span.scale, at_bound))
+            known: Any = (None,) * 4
+            if uncertainties:
+                sigma, verdict, partner, correlation = uncertainties[entry.variable]
+                known = (
+                    sigma * span.scale,
+                    verdict,
+                    *((None, None) if partner is None else (name_of[partner], correlation)),
+                )
+            bounds = span.lower, span.upper, span.scale
+            changes.append(Change(*name, table.units[entry.column], entry.start, value, *bounds, at_bound, *known))
         return sorted(changes, key=lambda change: -abs(change.value - change.start) / change.scale)
 
     @property
     def metrics(self) -> dict[str, Any]:
-        """The contents of ``metrics.json``."""
-        elements = self.after["training"].dataset.elements
+        """Errors before and after, and how the fit went. ``metrics.json`` adds ``health`` and ``parameters``."""
+        numbers = np.unique(np.concatenate([atoms.numbers for atoms in self.study.structures]))
         return {
             "format_version": METRICS_FORMAT_VERSION,
             "before": {part: errors.metrics() for part, errors in self.before.items()},
@@ -92,36 +121,33 @@ class FitResult:
             "seconds": self.history[-1].seconds,
             "stop_reason": self.stop_reason,
             "remarks": self.remarks,
-            "offsets": {symbol: float(self.model.offsets[atomic_numbers[symbol]]) for symbol in elements},
-            "parameters": [
-                {name: None if value in (np.inf, -np.inf) else value for name, value in asdict(change).items()}
-                for change in self.changes
-            ],
+            "offsets": {chemical_symbols[number]: float(self.model.offsets[number]) for number in numbers},
         }
 
-    def rmse_table(self) -> list[tuple[str, str, str, float, float]]:
-        """Rows of label, unit, part, and the RMSE before and after."""
-        return [
-            (label, target.unit, part, rmse(self.before[part])[label], rmse(errors)[label])
-            for label, target in TARGETS.items()
+    def error_table(self) -> list[tuple[str, str, float, float]]:
+        """Rows of quantity, part of the data, and the value before and after: each label's RMSE, then the loss."""
+        rows = [
+            (f"{label} RMSE ({errors.unit(label)})", part, self.before[part].rmse()[label], rmse)
             for part, errors in self.after.items()
-            if label in errors.labels
+            for label, rmse in errors.rmse().items()
         ]
+        order = [quantity for quantity, *_ in rows]
+        losses = [
+            ("loss", part, *(x[part].metrics()["loss"] for x in (self.before, self.after))) for part in self.after
+        ]
+        return sorted(rows, key=lambda row: order.index(row[0])) + losses  # type: ignore[return-value]
 
     def __str__(self) -> str:
-        rows = [
-            f"{f'{label} ({unit})':<17}{part:<12}{a:>10.4f}{b:>10.4f}" for label, unit, part, a, b in self.rmse_table()
-        ]
-        return "\n".join([f"{'RMSE':<29}{'before':>10}{'after':>10}", *rows])
+        rows = [f"{quantity:<30}{part:<12}{a:>12.4f}{b:>12.4f}" for quantity, part, a, b in self.error_table()]
+        return "\n".join([f"{'before':>54}{'after':>12}", *rows])
 
     def provenance(self) -> str:
         """The reference that fitted rows carry in an exported library."""
-        training, (part, errors) = self.after["training"], list(self.after.items())[-1]
-        files = dict.fromkeys(Path(frame.name.rpartition(", frame ")[0]).name for frame in training.dataset)
+        part, errors = list(self.after.items())[-1]
         return (
-            f"Fitted with ffengine {__version__} from {self.model.library.name} to {len(training.frames)} frames"
-            f"{' of ' * any(files)}{', '.join(filter(None, files))}: {len(self.selection)} free parameters, "
-            f"{len(self.history) - 1} steps of {self.config.optimizer}. On {part} frames: {describe(errors)}."
+            f"Fitted with ffengine {__version__} from {self.model.library.name} to {self.study.origin}: "
+            f"{len(self.selection)} free parameters, {len(self.history) - 1} steps of {self.config.optimizer}. "
+            f"On the {part} data: {errors.describe()}."
         )
 
     def save(self, folder: str | PathLike[str]) -> None:
@@ -132,5 +158,12 @@ class FitResult:
         library.save_frc(folder / "fitted.frc")
         if library.form == "reaxff":
             library.save_ffield(folder / "ffield")
-        write_atomically(folder / "metrics.json", json.dumps(self.metrics, indent=2, allow_nan=False) + "\n")
+        for name, text in self.study.extra_files.items():
+            write_atomically(folder / name, text)
+        parameters = [
+            {name: None if value in (np.inf, -np.inf) else value for name, value in asdict(change).items()}
+            for change in self.changes
+        ]
+        metrics = self.metrics | {"health": [check._asdict() for check in self.health], "parameters": parameters}
+        write_atomically(folder / "metrics.json", json.dumps(metrics, indent=2, allow_nan=False) + "\n")
         write_atomically(folder / "report.html", render(self))

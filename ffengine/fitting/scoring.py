@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,27 +16,20 @@ from ffengine.core.derivatives import predict
 from ffengine.core.potential import Potential, check_finite
 from ffengine.fitting.baseline import Baseline
 from ffengine.fitting.config import FitConfig
-from ffengine.fitting.dataset import Dataset, Source, read_dataset
-from ffengine.fitting.targets import Chunk, make_chunks
+from ffengine.fitting.dataset import Dataset, read_dataset
+from ffengine.fitting.residuals import Compared, Residuals
+from ffengine.fitting.targets import TARGETS, Chunk, make_chunks
+from ffengine.fitting.trainset.data import as_trainset, is_trainset
+from ffengine.fitting.trainset.problem import Evaluator
+from ffengine.fitting.trainset.study import TrainsetErrors, prepared
 from ffengine.parsers.errors import FFEngineWarning
-
-_METRIC_NAMES = {"forces": "force", "charges": "charge"}
-
-
-class Compared(NamedTuple):
-    """The labelled values of one kind, flattened."""
-
-    reference: np.ndarray
-    error: np.ndarray  # model minus reference
-    weight: np.ndarray
-    frame: np.ndarray
 
 
 @dataclass
-class Errors:
+class Errors(Residuals):
+    """Its items are the frames of a data set."""
+
     dataset: Dataset
-    frames: np.ndarray  # the places in it that were compared
-    labels: dict[str, Compared]
 
     @classmethod
     def of(cls, model: Potential, dataset: Dataset, chunks: Sequence[Chunk]) -> Errors:
@@ -50,7 +43,7 @@ class Errors:
                 columns = (to_array(ref.values), to_array(errors[name]), to_array(ref.weights), ref.frame)
                 parts.setdefault(name, []).append([column[ref.labelled] for column in columns])
         labels = {name: Compared(*map(np.concatenate, zip(*each, strict=True))) for name, each in parts.items()}
-        return cls(dataset, np.concatenate([chunk.frames for chunk in chunks]), labels)
+        return cls(np.concatenate([chunk.frames for chunk in chunks]), labels, dataset)
 
     def best_shifts(self, baseline: Baseline) -> np.ndarray:
         if "energy" not in self.labels:
@@ -63,21 +56,31 @@ class Errors:
             energy = self.labels["energy"]
             self.labels["energy"] = energy._replace(error=energy.error - baseline.basis[energy.frame] @ unknowns)
 
-    def loss_by_frame(self) -> np.ndarray:
-        squares = (np.bincount(x.frame, (x.weight * x.error) ** 2, len(self.dataset)) for x in self.labels.values())
-        return sum(squares, np.zeros(len(self.dataset)))
+    def unit(self, label: str) -> str:
+        return TARGETS[label].unit
+
+    def identify(self, item: int) -> tuple[str, str]:
+        return self.dataset[item].name, self.dataset[item].atoms.get_chemical_formula()
+
+    def for_plot(self, label: str) -> tuple[np.ndarray, str]:
+        if label != "energy":
+            return super().for_plot(label)
+        formulas = [np.sort(frame.atoms.numbers).tobytes() for frame in self.dataset]
+        lowest: dict[bytes, float] = {}
+        for formula, frame in zip(formulas, self.dataset, strict=True):
+            if "energy" in frame.labels:
+                lowest[formula] = min(lowest.get(formula, np.inf), frame.labels["energy"].item())
+        energy = self.labels["energy"]
+        return energy.reference - [lowest[formulas[i]] for i in energy.frame], "energy above the lowest of its formula"
+
+    def errors_per_atom(self) -> np.ndarray:
+        energy = self.labels["energy"]
+        return energy.error / [len(self.dataset[frame].atoms) for frame in energy.frame]
 
     def metrics(self) -> dict[str, float]:
-        """In eV, Å and e; forces and stress by component."""
-        metrics = {"loss": float(self.loss_by_frame().sum())}
-        for label, compared in self.labels.items():
-            name = _METRIC_NAMES.get(label, label)
-            metrics[f"{name}_rmse"] = float(np.sqrt(np.mean(compared.error**2)))
-            metrics[f"{name}_mae"] = float(np.mean(np.abs(compared.error)))
-            if label == "energy":
-                sizes = np.array([len(frame.atoms) for frame in self.dataset])[compared.frame]
-                metrics["energy_rmse_per_atom"] = float(np.sqrt(np.mean((compared.error / sizes) ** 2)))
-        return metrics
+        if "energy" not in self.labels:
+            return super().metrics()
+        return super().metrics() | {"energy_rmse_per_atom": float(np.sqrt(np.mean(self.errors_per_atom() ** 2)))}
 
     def warn_of_wrong_units(self) -> None:
         """Even a poor model's forces point the right way, and are of about the right size."""
@@ -96,13 +99,15 @@ class Errors:
 
 
 def score(
-    model: Potential, data: Source | Dataset, config: FitConfig | None = None, *, refit_offsets: bool = False
+    model: Potential, data: Any, config: FitConfig | None = None, *, refit_offsets: bool = False
 ) -> dict[str, Any]:
     """The loss, and the RMSE and MAE of each label, such as ``energy_rmse`` and ``force_rmse``.
 
     Energies are compared using the model's offsets. Those it lacks, or all with ``refit_offsets``, are fitted to this
-    data first, and listed under ``fitted_offsets``.
+    data first, and listed under ``fitted_offsets``. A ``trainset.in`` gives its own loss, and ``unconverged``.
     """
+    if is_trainset(data):
+        return _score_trainset(model, data)
     config = config or FitConfig()
     dataset = read_dataset(data, **config.data.model_dump())
     held = [symbol for symbol in dataset.elements if model.offsets[atomic_numbers[symbol]] and not refit_offsets]
@@ -118,3 +123,11 @@ def score(
         if "energy" in errors.labels
     }
     return {"frames": len(dataset), **errors.metrics(), "fitted_offsets": fitted}
+
+
+def _score_trainset(model: Any, data: Any) -> dict[str, Any]:
+    trainset = as_trainset(data)
+    with torch.inference_mode(False), torch.enable_grad():
+        errors = TrainsetErrors.of(prepared(model, trainset), Evaluator(trainset))
+    counts = {"lines": len(trainset.lines), "lines_left_out": len(trainset.left_out)}
+    return counts | errors.metrics() | {"unconverged": errors.unconverged}

@@ -50,6 +50,15 @@ class Selection:
             raise FFEngineError("tied entries have bounds that no common change satisfies; widen them")
         self._maps = {name: self._map(name) for name in self._starts}
 
+    @classmethod
+    def without(
+        cls, model: TablePotential, chosen: Mapping[Place, tuple[Range, object]], fixed: list[Entries]
+    ) -> Selection:
+        held = {place for rule in fixed for place in _matches(model, rule)}
+        if held >= chosen.keys():
+            raise FFEngineError("no parameter is free: the data depends on none of the chosen entries")
+        return cls(model, {place: choice for place, choice in chosen.items() if place not in held})
+
     def __len__(self) -> int:
         return len(self.lower)
 
@@ -92,12 +101,7 @@ def select(
         for place, span in found.items():
             first_scale = first_scale or span.scale
             chosen[place] = (replace(span, scale=first_scale), number) if rule.tie else (span, place)
-    for held in fixed:
-        for place in _matches(model, held):
-            chosen.pop(place, None)
-    if not chosen:
-        raise FFEngineError("no parameter is free: the data depends on none of the chosen entries")
-    return Selection(model, chosen)
+    return Selection.without(model, chosen, fixed)
 
 
 def _candidates(

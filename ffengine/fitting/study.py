@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import copy
-import hashlib
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from ase.data import atomic_numbers
 
+from ffengine.core.potential import Potential
 from ffengine.core.table_potential import TablePotential
 from ffengine.fitting.baseline import Baseline
 from ffengine.fitting.config import FitConfig
-from ffengine.fitting.dataset import Dataset
+from ffengine.fitting.dataset import Dataset, read_dataset
 from ffengine.fitting.problem import DatasetProblem, influence
 from ffengine.fitting.scoring import Errors
 from ffengine.fitting.selection import Selection, select
@@ -23,7 +25,9 @@ LARGE_FRAME = 60  # atoms
 
 
 class Study:
-    """``dataset`` holds the training frames first, then validation frames."""
+    """``dataset`` holds the training frames first, then the validation frames."""
+
+    cheap_errors = True  # cheap enough to show while the fit runs
 
     def __init__(self, model: TablePotential, config: FitConfig, training: Dataset, validation: Dataset):
         self.config, self.dataset, self.n_training = config, training + validation, len(training)
@@ -34,6 +38,11 @@ class Study:
                 raise FFEngineError(f"offsets: {symbol!r} is not an element")
             self.start.offsets[atomic_numbers[symbol]] = offset
         self.baseline = Baseline(self.start, self.dataset, held=config.offsets)
+        self.structures, self.remarks = training.structures, model.remarks(self.dataset.structures)
+        self.summary = f"{self.dataset}\nTraining on {len(training)} frames, validating on {len(validation)}"
+        files = ", ".join(filter(None, dict.fromkeys(Path(x.name.rpartition(", frame ")[0]).name for x in training)))
+        self.origin = f"{len(training)} frames" + f" of {files}" * bool(files)
+        self.extra_files: dict[str, str] = {}
         self._rng = np.random.default_rng(config.seed)
         self._orders = {"training": self._rng.permutation(len(training))}
         if validation:
@@ -51,11 +60,12 @@ class Study:
             each.shift(self.baseline, shifts)
         return errors
 
-    def check_offsets(self, errors: Errors) -> None:
+    def check(self, errors: Any) -> None:
+        """Look at the starting model's errors for signs of wrong units."""
+        errors.warn_of_wrong_units()
         if self.config.offsets and "energy" in errors.labels:
-            energy = errors.labels["energy"]
-            per_atom = energy.error / np.array([len(self.dataset[frame].atoms) for frame in energy.frame])
-            if (mismatch := np.median(np.abs(per_atom))) > MAX_OFFSET_MISMATCH:
+            mismatch = np.median(np.abs(errors.errors_per_atom()))
+            if mismatch > MAX_OFFSET_MISMATCH:
                 raise FFEngineError(
                     f"with the given offsets, energies are off by {mismatch:.3g} eV per atom. Offsets are the energies "
                     "of lone atoms in eV, at the data's level of theory; leave them out to have them fitted."
@@ -71,10 +81,21 @@ class Study:
         samples = make_chunks(self.dataset, order, config.weights, model.device, size=1) if large else None
         return selection, DatasetProblem(model, selection, chunks, self.baseline, samples)
 
-    def fingerprint(self) -> str:
-        """Equal for two fits if one can continue the other."""
-        settings = self.config.model_dump_json(exclude={"max_time", "max_steps", "data"})
-        digest = hashlib.sha256(f"{settings} {self.dataset.digest()} {self.n_training}".encode())
-        for table in self.start.tables.values():
-            digest.update(table.numpy(force=True).tobytes())
-        return digest.hexdigest()
+    def digest(self) -> str:
+        return f"{self.dataset.digest()} {self.n_training}"
+
+
+def read_and_split(model: Potential, data: Any, validation: Any, config: FitConfig) -> tuple[Dataset, Dataset]:
+    """Training and validation frames."""
+    dataset = read_dataset(data, **config.data.model_dump())
+    present = {label for frame in dataset for label in frame.labels}
+    for label in config.weights.model_fields_set - present:
+        if getattr(config.weights, label):
+            raise FFEngineError(f"{label} is given a weight, but no frame has it. The data has {', '.join(present)}.")
+    if not any(getattr(config.weights, label) * frame.weight for frame in dataset for label in frame.labels):
+        raise FFEngineError(
+            f"the data's labels ({', '.join(present)}) all have zero weight, so there is nothing to fit"
+        )
+    if validation is not None:
+        return dataset, read_dataset(validation, **config.data.model_dump())
+    return dataset.split(config.validation_fraction, config.seed, model.energy_groups(dataset.structures))

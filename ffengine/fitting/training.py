@@ -14,7 +14,6 @@ from ffengine.fitting.config import FitConfig
 from ffengine.fitting.optimizers import Optimizer
 from ffengine.parsers.errors import FFEngineError
 
-CONVERGED_GAIN = 2e-3  # of the objective over an optimiser's patience: 0.1% of the errors
 SECONDS_BETWEEN_REPORTS = 2.0
 
 
@@ -44,8 +43,9 @@ class Training:
     def run(self, report: Callable[[], None]) -> str:
         """Step until done, and say why it stopped. The time limit is this call's own, so a resumed fit gets more."""
         optimizer, began, earlier = self._optimizer, time.perf_counter(), self.history[-1].seconds
+        optimizer.deadline = time.time() + (self._config.max_time or np.inf)
         elapsed = reported = step_time = 0.0
-        while not (reason := self._reason_to_stop(elapsed + step_time)):
+        while not (reason := self._reason_to_stop(elapsed + optimizer.seconds_needed(step_time))):
             try:
                 loss = optimizer.step(np.random.default_rng([self._config.seed, self.n_steps]))
             except FFEngineError as error:
@@ -61,11 +61,8 @@ class Training:
         return reason
 
     def _reason_to_stop(self, expected_seconds: float) -> str:
-        config, patience = self._config, self._optimizer.patience
-        if (
-            self.n_steps >= patience
-            and self.history[-1 - patience].objective - self.history[-1].objective < CONVERGED_GAIN
-        ):
+        config = self._config
+        if self._optimizer.finished([record.objective for record in self.history]):
             return "converged"
         if config.max_steps is not None and self.n_steps >= config.max_steps:
             return "reached the step limit"

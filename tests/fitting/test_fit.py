@@ -261,7 +261,8 @@ def test_ethanol_error_on_unseen_frames(ethanol, cho):
     assert scores["force_rmse"] < 0.195
     assert scores["energy_rmse"] < 0.06
     assert scores["fitted_offsets"] == {}
-    assert json.loads((folder / "metrics.json").read_text()) == result.metrics
+    assert json.loads((folder / "metrics.json").read_text()).items() >= result.metrics.items()
+    assert all(check.passed for check in result.health)
 
 
 @pytest.mark.parametrize("spelling", ["frc", "json", "ffield"])

@@ -1,0 +1,92 @@
+"""Several descents side by side, for a loss with many minima."""
+
+from __future__ import annotations
+
+import time
+from typing import NamedTuple
+
+import joblib
+import numpy as np
+
+from ffengine.fitting.optimizers import Optimizer
+from ffengine.parsers.errors import FFEngineError
+
+State = dict[str, np.ndarray]
+
+WORTHWHILE_GAIN = 4e-3  # of the objective over a leg; a descent that gains less is over
+_OWN_KEYS = ("x", "loss", "started")
+
+
+class _Leg(NamedTuple):
+    state: State
+    loss: float  # evaluated afresh
+    refusals: list[str]
+
+
+class MultiStart(Optimizer):
+    """A step advances one descent on each core by a *leg* of a few steps; ``x`` is the best point of any.
+
+    The first descent starts from the given values. Later ones start alternately near the best point so far and
+    far from the given values. Each leg ends with an evaluation that owes nothing to earlier relaxations, so the
+    loss that ranks the descents is the one that ``score`` gives.
+    """
+
+    def __init__(self, local: Optimizer, n_starts: int, n_workers: int):
+        super().__init__(local.problem, local.lower, local.upper, local.prior_weight)
+        self._local, self._n_starts, self._n_workers = local, n_starts, min(n_workers, n_starts)
+
+    def finished(self, objectives: list[float]) -> bool:
+        return self.state.get("started", 0) >= self._n_starts and not self._descents()
+
+    def seconds_needed(self, last_step: float) -> float:
+        return last_step / self._local.patience  # a leg stops at the deadline by itself
+
+    def step(self, rng: np.random.Generator) -> float:
+        best = float(self.state["loss"]) if "loss" in self.state else self._try(self.x)
+        descents, started = self._descents(), int(self.state.get("started", 0))
+        while len(descents) < self._n_workers and started < self._n_starts:
+            descents.append({"x": self._starting_point(started, rng), "reached": np.array(np.inf)})
+            started += 1
+        legs = joblib.Parallel(len(descents) if len(descents) == 1 else self._n_workers)(
+            joblib.delayed(_run_leg)(self._local, state, seed, self.deadline)
+            for state, seed in zip(descents, rng.spawn(len(descents)), strict=True)
+        )
+        x, going_on = self.x, []
+        for state, loss, refusals in legs:
+            self.refusals += refusals
+            objective = self.objective(loss, state["x"])
+            if objective < self.objective(best, x):
+                x, best = state["x"], loss
+            gain, lag = state["reached"] - objective, objective - self.objective(best, x)
+            if np.isfinite(loss) and (gain > max(WORTHWHILE_GAIN, lag / 4) or time.time() > self.deadline):
+                going_on.append(state | {"reached": np.array(objective)})
+        self.state = {f"{place}.{name}": value for place, state in enumerate(going_on) for name, value in state.items()}
+        self.state |= dict(zip(_OWN_KEYS, (x, np.array(best), np.array(started)), strict=True))
+        return best
+
+    def _descents(self) -> list[State]:
+        descents: dict[str, State] = {}
+        for key, value in self.state.items():
+            if key not in _OWN_KEYS:
+                place, _, name = key.partition(".")
+                descents.setdefault(place, {})[name] = value
+        return list(descents.values())
+
+    def _starting_point(self, number: int, rng: np.random.Generator) -> np.ndarray:
+        centre, width = (self.x, 0.4) if number % 2 == 0 else (0.0, 1.0)
+        return np.clip(centre + (number > 0) * width * rng.normal(size=len(self.x)), self.lower, self.upper)
+
+
+def _run_leg(local: Optimizer, state: State, rng: np.random.Generator, deadline: float) -> _Leg:
+    local.state = {name: value for name, value in state.items() if name not in ("loss", "walker")}
+    local.refusals = []
+    try:
+        local.problem.forget()
+        for _ in range(local.patience):
+            local.step(rng)
+            if time.time() > deadline:
+                break
+    except FFEngineError as error:
+        local.refusals.append(str(error))
+    local.problem.forget()
+    return _Leg(local.state, local._try(local.x), local.refusals)
