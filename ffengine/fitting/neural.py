@@ -1,0 +1,107 @@
+"""Fitting a neural potential: where its study and its result differ from a force field's."""
+
+from __future__ import annotations
+
+import copy
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ffengine.fitting.config import FitConfig
+from ffengine.fitting.dataset import Dataset
+from ffengine.fitting.health import Check
+from ffengine.fitting.result import Change, FitResult
+from ffengine.fitting.scoring import Errors
+from ffengine.fitting.study import Study
+from ffengine.fitting.targets import Chunk, make_chunks
+from ffengine.parsers.errors import FFEngineError
+from xnn_ml.potential import NeuralPotential
+
+MONITORED_ATOMS = 3000  # of the validation frames, evaluated after each round
+LEAST_UPDATES = 20  # in a round
+
+
+class AllWeights:
+    """The selection of a network: every weight, as one vector."""
+
+    def __init__(self, model: NeuralPotential):
+        self._size = sum(parameter.numel() for parameter in model.parameters())
+
+    def __len__(self) -> int:
+        return self._size
+
+    def assign(self, model: NeuralPotential, x: np.ndarray) -> None:
+        parameters = list(model.parameters())
+        for parameter, values in zip(
+            parameters, torch.from_numpy(x).split([p.numel() for p in parameters]), strict=True
+        ):
+            parameter.copy_(values.view_as(parameter))
+
+
+class NeuralResult(FitResult):
+    model: Any
+
+    @property
+    def name(self) -> str:
+        return type(self.model).__name__
+
+    @cached_property
+    def health(self) -> list[Check]:
+        return []
+
+    @cached_property
+    def changes(self) -> list[Change]:
+        return []
+
+    def _save_model(self, folder: Path) -> None:
+        self.model.save(folder / "fitted.safetensors")
+
+
+class NeuralStudy(Study):
+    cheap_errors = False
+    start: Any
+
+    def __init__(self, model: Any, config: FitConfig, training: Dataset, validation: Dataset):
+        other_optimizer = config.optimizer != "adam" and "optimizer" in config.model_fields_set
+        if config.free or config.fixed or config.starts > 1 or other_optimizer:
+            raise FFEngineError(
+                "a network trains all its weights with adam; leave out optimizer, starts, free and fixed"
+            )
+        if config.neural.architecture and model.elements:
+            raise FFEngineError("this network already has its architecture; leave out neural.architecture")
+        if not model.elements:
+            model = model.rebuilt(**{"seed": model.seed + config.seed, **config.neural.architecture})
+        super().__init__(model, config.model_copy(update={"optimizer": "adam"}), training, validation)
+        self.is_fine_tuning, self.start.is_trained = self.start.is_trained, True  # the fitted model copies the start
+        self._part, order = list(self._orders.items())[-1]
+        order = self._rng.permutation(order)
+        sizes = np.array([len(self.dataset[frame].atoms) for frame in order])
+        monitored = order[np.cumsum(sizes) - sizes < MONITORED_ATOMS]
+        self._monitored = make_chunks(self.dataset, monitored, config.weights, model.device, model.atoms_per_batch)
+        self._round = max(4 * len(monitored), int(LEAST_UPDATES * max(1, config.neural.batch_atoms / sizes.mean())))
+        self._trial = copy.deepcopy(self.start).to(getattr(torch, config.neural.precision))
+
+    def check(self, errors: Errors) -> None:
+        """Random weights say nothing about the data's units or offsets."""
+        if self.is_fine_tuning:
+            super().check(errors)
+
+    def problem(self) -> tuple[Any, Any]:
+        return AllWeights(self.start), self
+
+    def loss(self, x: np.ndarray) -> float:
+        """On some of the validation frames, without what other offsets would remove."""
+        AllWeights(self._trial).assign(self._trial, x)
+        errors = Errors.of(self._trial, self.dataset, self._monitored)
+        errors.shift(self.baseline, errors.best_shifts(self.baseline))
+        self.latest = f"  {self._part}: {errors.describe()}"
+        return float(errors.loss_by_frame().sum())
+
+    def mini_batches(self, rng: np.random.Generator) -> list[Chunk]:
+        """Enough training frames that the validation after them costs little."""
+        order = np.concatenate([rng.permutation(self.n_training) for _ in range(-(-self._round // self.n_training))])
+        size = self.config.neural.batch_atoms
+        return make_chunks(self.dataset, order[: self._round], self.config.weights, self.start.device, size)

@@ -1,0 +1,90 @@
+"""Activations and perceptrons."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+def shifted_softplus(x: Tensor) -> Tensor:
+    return functional.softplus(x) - math.log(2.0)
+
+
+def tight_celu(x: Tensor) -> Tensor:
+    """CELU with α = 0.1"""
+    return functional.celu(x, 0.1)
+
+
+def identity(x: Tensor) -> Tensor:
+    return x
+
+
+ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
+    None: identity,
+    "abs": torch.abs,
+    "celu": tight_celu,
+    "gelu": functional.gelu,
+    "mish": functional.mish,
+    "sigmoid": torch.sigmoid,
+    "silu": functional.silu,
+    "softplus": functional.softplus,
+    "ssp": shifted_softplus,
+    "tanh": torch.tanh,
+}
+Activation = Literal["gelu", "mish", "sigmoid", "silu", "softplus", "ssp", "tanh"]
+
+# 1/√⟨σ(z)²⟩ over a unit normal z. These are e3nn's estimates from a fixed sample, on which trained weights rely.
+GAINS: dict[str | None, float] = {
+    None: 1.0,
+    "abs": 1.001110600838467,
+    "silu": 1.6791767923989418,
+    "ssp": 1.878204668541552,
+    "tanh": 1.5937334472592695,
+}
+NormalisedActivation = Literal["abs", "silu", "ssp", "tanh"]
+
+
+def normalised(activation: str | None, x: Tensor) -> Tensor:
+    return ACTIVATIONS[activation](x) * GAINS[activation]
+
+
+def normal(*shape: int, scale: float = 1.0) -> nn.Parameter:
+    return nn.Parameter(scale * torch.randn(shape, dtype=torch.float64))
+
+
+class MLP(nn.Module):
+    """A perceptron without biases, so that zero maps to zero. Weights are [in, out] with unit variance; each is scaled
+    by 1/√fan-in when used, and by ``gain`` if it follows an activation. ``by_outputs`` mirrors that scaling."""
+
+    def __init__(self, sizes: Sequence[int], activation: str | None, gain: float, by_outputs: bool = False):
+        super().__init__()
+        self.activation = activation
+        self.weights = nn.ParameterList(normal(*shape) for shape in itertools.pairwise(sizes))
+        gains = [1.0] + [gain if activation else 1.0] * (len(sizes) - 2)
+        factors = zip(gains[::-1], sizes[1:], strict=True) if by_outputs else zip(gains, sizes[:-1], strict=True)
+        self._scales = [factor / math.sqrt(size) for factor, size in factors]
+
+    def matrices(self) -> list[Tensor]:
+        return [weight * scale for weight, scale in zip(self.weights, self._scales, strict=True)]
+
+    def factors(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The last hidden layer and the last matrix, whose product is the output: callers often need only parts."""
+        *inner, last = self.matrices()
+        for matrix in inner:
+            x = ACTIVATIONS[self.activation](x @ matrix)
+        return x, last
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.mm(*self.factors(x))
+
+
+def perceptron(sizes: Sequence[int], activation: type[nn.Module]) -> nn.Sequential:
+    """torch's linear layers, with biases, and an activation between each two."""
+    layers = [[nn.Linear(*shape, dtype=torch.float64), activation()] for shape in itertools.pairwise(sizes)]
+    return nn.Sequential(*list(itertools.chain(*layers))[:-1])

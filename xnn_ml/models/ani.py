@@ -1,0 +1,162 @@
+"""ANI: a perceptron for each element on symmetry functions. Source: Smith et al., Chem. Sci. 8, 3192 (2017)."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from os import PathLike
+from typing import Annotated, Literal, Self
+
+import numpy as np
+import torch
+from ase.units import Hartree
+from pydantic import Field, FiniteFloat, model_validator
+from torch import Tensor, nn
+
+from ffengine.core.batch import Batch
+from ffengine.core.compiled import to_tensor
+from ffengine.core.energy import Energy, Term
+from ffengine.parsers.errors import FFEngineError
+from xnn_ml.layers.aev import Environment
+from xnn_ml.layers.mlp import ACTIVATIONS, normal
+from xnn_ml.layers.radial import bump_cutoff, cosine_cutoff
+from xnn_ml.potential import NeuralPotential
+from xnn_ml.settings import Cutoff, Positive, Settings, Width
+
+Source = str | PathLike[str] | None
+Grid = Annotated[tuple[FiniteFloat, ...], Field(min_length=1, max_length=64)]
+Hidden = Annotated[list[Width], Field(min_length=1)]
+
+
+def _grid(start: float, stop: float, count: int) -> tuple[float, ...]:
+    """Rounded to float32, as torchani stores it."""
+    return tuple(np.linspace(start, stop, count, endpoint=False, dtype=np.float32).tolist())
+
+
+class ANISettings(Settings):
+    """The default symmetry functions are ANI-2x's."""
+
+    radial_cutoff: Cutoff = 5.1
+    radial_eta: Positive = float(np.float32(19.7))
+    radial_shifts: Grid = _grid(0.8, 5.1, 16)
+    angular_cutoff: Cutoff = 3.5
+    angular_eta: Positive = 12.5
+    angular_shifts: Grid = _grid(0.8, 3.5, 8)
+    zeta: Positive = float(np.float32(14.1))
+    sections: Grid = _grid(math.pi / 8, 9 * math.pi / 8, 4)
+    cutoff_fn: Literal["cosine", "smooth"] = "cosine"
+    hidden: Hidden | dict[str, Hidden] = Field([128, 96, 64])  # for all elements, or for each
+    activation: Literal["celu", "gelu"] = "gelu"
+    bias: bool = True
+    members: Annotated[int, Field(ge=1, le=64)] = 1
+
+    def hidden_of(self, symbol: str) -> list[int]:
+        return self.hidden[symbol] if isinstance(self.hidden, dict) else self.hidden
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.angular_cutoff > self.radial_cutoff:
+            raise ValueError("angular_cutoff must not exceed radial_cutoff")
+        if isinstance(self.hidden, dict) and (missing := set(self.elements) - set(self.hidden)):
+            raise ValueError(f"hidden lacks {', '.join(sorted(missing))}")
+        return self
+
+
+class ANI(NeuralPotential[ANISettings]):
+    """The mean of an ensemble. With several members, ``evaluate`` also gives ``member_energies``
+    [structures, members] and their standard deviation ``energy_std``, in eV."""
+
+    name, settings, learning_rate = "ani", ANISettings, 2e-3
+
+    @classmethod
+    def ani1x(cls, source: Source = None, member: int | None = None) -> ANI:
+        """ωB97X/6-31G(d) for H, C, N and O: downloaded, or from a ``source`` that ``from_file`` reads."""
+        return cls._pretrained("ani1x", source, member)
+
+    @classmethod
+    def ani1ccx(cls, source: Source = None, member: int | None = None) -> ANI:
+        """CCSD(T)*/CBS for H, C, N and O."""
+        return cls._pretrained("ani1ccx", source, member)
+
+    @classmethod
+    def ani2x(cls, source: Source = None, member: int | None = None) -> ANI:
+        """ωB97X/6-31G(d) for H, C, N, O, S, F and Cl."""
+        return cls._pretrained("ani2x", source, member)
+
+    @classmethod
+    def from_file(cls, path: str | PathLike[str], member: int | None = None) -> ANI:
+        """From a torchani state dict, a NeuroChem ``.info`` file or a NeuroChem folder."""
+        return cls._pretrained(None, path, member)
+
+    @staticmethod
+    def _pretrained(preset: str | None, source: Source, member: int | None) -> ANI:
+        from xnn_ml.transplant.foundations import load_ani
+
+        ensemble = load_ani(preset, source)
+        return ensemble if member is None else ensemble.member(member)
+
+    def member(self, index: int) -> ANI:
+        """One network of the ensemble, as a model of its own."""
+        if not isinstance(index, int | np.integer) or not 0 <= index < self.config.members:
+            raise FFEngineError(f"this ANI has members 0 to {self.config.members - 1}, not {index!r}")
+        model = self.rebuilt(members=1)
+        state = self.state_dict()
+        model.load_state_dict({name: x if name == "offsets" else x[:, index : index + 1] for name, x in state.items()})
+        model.is_trained, model.provenance = self.is_trained, self.provenance
+        return model
+
+    @property
+    def cutoff(self) -> float:
+        return self.config.radial_cutoff
+
+    def build(self) -> None:
+        config = self.config
+        constants = config.model_dump(include=set(Environment._fields))
+        self.environment = Environment(
+            **constants, envelope=cosine_cutoff if config.cutoff_fn == "cosine" else bump_cutoff
+        )
+        size = self.environment.size(len(self.numbers))
+        self.networks = nn.ModuleList(_Ensemble([size, *config.hidden_of(x), 1], config) for x in self.elements)
+
+    def learning_rates(self) -> dict[str, float]:
+        """The last layer gives hartrees."""
+        rates = super().learning_rates()
+        return {name: rates[name] / (Hartree if x.shape[2] == 1 else 1) for name, x in self.named_parameters()}
+
+    def interactions(self, batch: Batch) -> Energy:
+        graph, columns = self.graph(batch), None
+        if len(graph.present) < len(self.numbers):
+            columns = to_tensor(self.environment.columns(graph.present, len(self.numbers)), graph.species)
+        parts = zip(graph.present, self.environment.vectors(graph, self.dtype).split(graph.counts), strict=True)
+        by_member = torch.cat([self.networks[species](vectors, columns) for species, vectors in parts])
+        by_member = Hartree * graph.by_atom(by_member).double()
+        energy = Energy({"interaction": Term(by_member.mean(1))})
+        if self.config.members > 1:
+            totals = batch.sum_by_structure(by_member)
+            offsets = batch.sum_by_structure(self.offsets[to_tensor(batch.numbers, totals)])
+            energy.properties.update(member_energies=totals + offsets[:, None], energy_std=totals.std(1))
+        return energy
+
+
+class _Ensemble(nn.Module):
+    """One element's networks. Weights are [in, members, out], and biases [1, members, out]."""
+
+    def __init__(self, sizes: list[int], config: ANISettings):
+        super().__init__()
+        self._activation, shapes = config.activation, list(itertools.pairwise(sizes))
+        scales = [n**-0.5 for n in sizes[:-2]] + [sizes[-2] ** -0.5 / Hartree]
+        self.weights = nn.ParameterList(
+            normal(n, config.members, m, scale=x) for (n, m), x in zip(shapes, scales, strict=True)
+        )
+        self.biases = nn.ParameterList(normal(1, config.members, m, scale=0.0) for _, m in shapes if config.bias)
+
+    def forward(self, vectors: Tensor, columns: Tensor | None) -> Tensor:
+        """[atoms, members], from the entries of the environment vectors that ``columns`` names."""
+        (first, *others), biases = self.weights, [bias.transpose(0, 1) for bias in self.biases]
+        first = first if columns is None else first.index_select(0, columns)
+        x = (vectors @ first.flatten(1)).unflatten(1, first.shape[1:]).transpose(0, 1)
+        x = x + biases[0] if biases else x
+        for layer, weight in enumerate(others, start=1):
+            operands = ACTIVATIONS[self._activation](x), weight.transpose(0, 1)
+            x = torch.baddbmm(biases[layer], *operands) if biases else torch.bmm(*operands)
+        return x[:, :, 0].T
