@@ -42,8 +42,10 @@ class Graph:
     def join(self, nodes: Iterable[Node]) -> int | None:
         """The domain of nodes that meet item by item, and so must have one length."""
         roots = sorted({self.root(node.domain) for node in nodes if node.domain is not None})
-        self._same_domain.update({other: roots[0] for other in roots[1:]})
-        return roots[0] if roots else None
+        if not roots:
+            return None
+        self._same_domain.update(dict.fromkeys(roots[1:], roots[0]))
+        return roots[0]
 
     def _node(self, op: str, args: tuple[Node, ...], domain: int | None, payload: Any = None) -> Node:
         key = (op, args, payload, domain if op in ("input", "scatter") else None)
