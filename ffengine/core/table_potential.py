@@ -74,6 +74,10 @@ class TablePotential(Potential):
         """The library with this model's values. Changed rows get a new version, and ``note`` as their reference."""
         raise NotImplementedError
 
+    def settled(self) -> TablePotential:
+        """After a fit, the model that ``export_library`` describes, with the same rows."""
+        return self
+
     def current_tables(self) -> dict[str, ParameterTable]:
         tables = {
             name: replace(table, values=self.tables[name].numpy(force=True).copy())

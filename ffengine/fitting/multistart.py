@@ -14,6 +14,7 @@ from ffengine.parsers.errors import FFEngineError
 State = dict[str, np.ndarray]
 
 WORTHWHILE_GAIN = 4e-3  # of the objective over a leg; a descent that gains less is over
+SLOW_GAIN = 0.02  # of the loss over three steps
 _OWN_KEYS = ("x", "loss", "started")
 
 
@@ -58,7 +59,8 @@ class MultiStart(Optimizer):
             if objective < self.objective(best, x):
                 x, best = state["x"], loss
             gain, lag = state["reached"] - objective, objective - self.objective(best, x)
-            if np.isfinite(loss) and (gain > max(WORTHWHILE_GAIN, lag / 4) or time.time() > self.deadline):
+            promising = state["smoothing"] or gain > max(WORTHWHILE_GAIN, lag / 4)
+            if np.isfinite(loss) and (promising or time.time() > self.deadline):
                 going_on.append(state | {"reached": np.array(objective)})
         self.state = {f"{place}.{name}": value for place, state in enumerate(going_on) for name, value in state.items()}
         self.state |= dict(zip(_OWN_KEYS, (x, np.array(best), np.array(started)), strict=True))
@@ -78,15 +80,19 @@ class MultiStart(Optimizer):
 
 
 def _run_leg(local: Optimizer, state: State, rng: np.random.Generator, deadline: float) -> _Leg:
+    """A descent begins on the smoothest form of the loss, and moves to a rougher one when it slows down."""
+    problem, smoothing = local.problem, int(state.get("smoothing", local.problem.most_smoothing))
     local.state = {name: value for name, value in state.items() if name not in ("loss", "walker")}
-    local.refusals = []
+    local.refusals, losses = [], []
+    problem.forget(smoothing)
     try:
-        local.problem.forget()
-        for _ in range(local.patience):
-            local.step(rng)
-            if time.time() > deadline:
+        while len(losses) < local.patience and not (losses and time.time() > deadline):
+            losses.append(local.step(rng))
+            if smoothing and len(losses) > 3 and losses[-1] > (1 - SLOW_GAIN) * losses[-4]:
+                local.state, smoothing = {"x": local.x, "reached": np.array(np.inf)}, smoothing - 1
                 break
     except FFEngineError as error:
         local.refusals.append(str(error))
-    local.problem.forget()
-    return _Leg(local.state, local._try(local.x), local.refusals)
+        smoothing = 0
+    problem.forget()
+    return _Leg(local.state | {"smoothing": np.array(smoothing)}, local._try(local.x), local.refusals)

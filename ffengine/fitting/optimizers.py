@@ -70,19 +70,30 @@ class LevenbergMarquardt(Optimizer):
     FIRST_DAMPING = 0.1
     FIRST_TOLERANCE = 0.05  # relative to the loss
     IDLE_STEPS = 4
+    CORRECTIONS = 3
 
     def step(self, rng: np.random.Generator) -> float:
         state, here = self.state, self.state.get("walker", self.x)
-        loss, gradient, curvature = self.problem.linearise(here, rng)
+        loss, gradient, curvature, slope_at = self.problem.linearise(here, rng)
         objective, gradient = self.objective(loss, here), self._objective_gradient(loss, gradient, here)
         curvature = curvature / (loss + _LOSS_FLOOR) + 2 * self.prior_weight * np.eye(len(here))
         damping, tolerance, idle = state.get("scalars", (self.FIRST_DAMPING, self.FIRST_TOLERANCE, 0))
         best = float(state.get("loss", loss))
         idle += 1
         for _ in range(8):
-            trial = self._bounded_minimum(here, gradient, curvature + damping * np.eye(len(here)))
+            damped = curvature + damping * np.eye(len(here))
+            trial = self._bounded_minimum(here, gradient, damped)
             expected = -(trial - here) @ (gradient + curvature @ (trial - here) / 2)
             trial_objective = self.objective(trial_loss := self._try(trial), trial)
+            for _ in range(self.CORRECTIONS if slope_at and objective - expected / 2 < trial_objective < np.inf else 0):
+                # Back to the floor of a curved valley, without a new Jacobian.
+                slope = self._objective_gradient(loss, slope_at(trial), trial) + damping * (trial - here)  # type: ignore[misc]
+                corrected = self._bounded_minimum(trial, slope, damped)
+                if (
+                    reached := self.objective(corrected_loss := self._try(corrected), corrected)
+                ) > trial_objective - expected / 20:
+                    break
+                trial, trial_loss, trial_objective = corrected, corrected_loss, reached
             gained = -np.expm1(min(trial_objective - objective, 50))
             agreement = (gained + tolerance) / (max(expected, 0) + tolerance)
             if agreement > 0.1:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -25,6 +25,7 @@ class Linearisation(NamedTuple):
     loss: float  # Σ r²
     gradient: np.ndarray  # 2 Jᵀr, exact
     curvature: np.ndarray  # 2 JᵀJ, which may be an estimate
+    slope_at: Callable[[np.ndarray], np.ndarray] | None = None  # 2 Jᵀr with this J and r at another x, if that is cheap
 
 
 class Problem(Protocol):
@@ -32,9 +33,10 @@ class Problem(Protocol):
 
     n_parts: int  # mini-batches
     n_residuals: int
+    most_smoothing: int
 
-    def forget(self) -> None:
-        """Drop whatever earlier evaluations left to speed up later ones."""
+    def forget(self, smoothing: int = 0) -> None:
+        """Drop what earlier evaluations left to speed up later ones, and become the true loss or a smoother one."""
 
     def loss(self, x: np.ndarray) -> float: ...
 
@@ -102,11 +104,11 @@ class DatasetProblem:
         """With ``samples``, large frames one to a chunk, the curvature comes from finite differences on a few."""
         self._model, self._selection, self._chunks, self._baseline = model, selection, chunks, baseline
         self._samples = samples
-        self.n_parts = len(chunks)
+        self.n_parts, self.most_smoothing = len(chunks), 0
         self.n_residuals = sum(int(ref.labelled.sum()) for chunk in chunks for ref in chunk.references.values())
         self.forget()
 
-    def forget(self) -> None:
+    def forget(self, smoothing: int = 0) -> None:
         self._last: tuple[bytes, list[dict[str, Tensor]]] = b"", []
 
     def loss(self, x: np.ndarray) -> float:

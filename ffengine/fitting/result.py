@@ -30,7 +30,7 @@ from ffengine.fitting.uncertainty import Uncertainty, estimate
 from ffengine.parsers.errors import FFEngineError
 from ffengine.parsers.files import write_atomically
 
-RESULT_FILES = ("fitted.frc", "ffield", "params", "metrics.json", "report.html")
+RESULT_FILES = ("fitted.frc", "fitted.json", "ffield", "params", "metrics.json", "report.html")
 METRICS_FORMAT_VERSION = 1
 
 
@@ -84,7 +84,7 @@ class FitResult:
 
     @cached_property
     def changes(self) -> list[Change]:
-        """Every free entry, those that moved the most scales first."""
+        """Every free entry but network weights, those that moved the most scales first."""
         with torch.inference_mode(False), torch.enable_grad(), suppress(FFEngineError):
             uncertainties: list[Uncertainty] = []  # none if the fit ended on a gradient that is not finite
             uncertainties = estimate(self.optimizer, independent_residuals(self.optimizer.problem))
@@ -105,6 +105,7 @@ class FitResult:
                 )
             bounds = span.lower, span.upper, span.scale
             changes.append(Change(*name, table.units[entry.column], entry.start, value, *bounds, at_bound, *known))
+        changes = [change for change in changes if not change.table.endswith("_network")]
         return sorted(changes, key=lambda change: -abs(change.value - change.start) / change.scale)
 
     @property
@@ -151,12 +152,15 @@ class FitResult:
         )
 
     def save(self, folder: str | PathLike[str]) -> None:
-        """Write ``fitted.frc``, ``metrics.json``, ``report.html`` and, for ReaxFF, ``ffield``, replacing any there."""
+        """Write the library, ``metrics.json`` and ``report.html``, replacing any there."""
         from ffengine.fitting.report import render  # matplotlib is slow to import
 
         folder, library = Path(folder), self.model.export_library()
-        library.save_frc(folder / "fitted.frc")
-        if library.form == "reaxff":
+        if "frc" in library.spellings:
+            library.save_frc(folder / "fitted.frc")
+        else:
+            library.save_json(folder / "fitted.json")
+        if "ffield" in library.spellings:
             library.save_ffield(folder / "ffield")
         for name, text in self.study.extra_files.items():
             write_atomically(folder / name, text)

@@ -25,7 +25,7 @@ def estimate(optimizer: Optimizer, n_independent: int) -> list[Uncertainty]:
     what the fit left, and a prior of one scale. It treats bounds as absent. Empty above ``MOST_VARIABLES``."""
     if len(optimizer.x) > MOST_VARIABLES:
         return []
-    loss, _, curvature = optimizer.problem.linearise(optimizer.x, np.random.default_rng(0))
+    loss, _, curvature, _ = optimizer.problem.linearise(optimizer.x, np.random.default_rng(0))
     information, modes = np.linalg.eigh(n_independent / 2 * curvature / max(loss, 1e-14))
     covariance = (modes / (information.clip(min=0) + 1)) @ modes.T
     sigmas = np.sqrt(np.diag(covariance))

@@ -82,6 +82,7 @@ def fit(
     fitted.to(model.device, model.dtype)
     result = FitResult(fitted, study, selection, optimizer, training.history, stop_reason, before, after)
     fitted.provenance = result.provenance()
+    result.model = fitted.settled()
     if folder is not None:
         result.save(folder)
     if progress:

@@ -23,6 +23,11 @@ _CHAIN_KINDS = ("distance", "angle", "torsion")
 Tables = Mapping[str, Tensor]
 
 
+class Response(NamedTuple):
+    compliance: np.ndarray  # the inverse Hessian, made positive
+    shift: np.ndarray  # du/dx
+
+
 class _Kind(NamedTuple):
     quantities: list[Quantity]
     owners: np.ndarray
@@ -50,13 +55,21 @@ class Group:
         return torch.cat(measured).numpy(force=True)
 
     def jacobian(
-        self, model: TablePotential, tables_at: Callable[[Tensor], Tables], x: np.ndarray, freedom: np.ndarray
-    ) -> np.ndarray:
-        """d(quantities)/dx. At a minimum of Φ over the freedoms u, du/dx = −(∂²Φ/∂u²)⁻¹ ∂²Φ/∂u∂x."""
+        self,
+        model: TablePotential,
+        tables_at: Callable[[Tensor], Tables],
+        x: np.ndarray,
+        freedom: np.ndarray,
+        tether: float,
+    ) -> tuple[np.ndarray, list[Response]]:
+        """d(quantities)/dx, and each structure's response if it was needed.
+
+        At a minimum of Φ over the freedoms u, du/dx = −(∂²Φ/∂u²)⁻¹ ∂²Φ/∂u∂x.
+        """
         system, at = self.system, torch.from_numpy(freedom).requires_grad_()
         copies = torch.tensor(x).repeat(len(system.structures), 1).requires_grad_()
         tables = tables_at(copies)
-        state = system.state(model.with_tables(tables), at, first_order=False)
+        state = system.state(model.with_tables(tables), at, first_order=False, tether=tether)
         measured = self._measure(model, tables, state, at, True)
         rows = [
             self._rows(values, kind.owners, at, copies)
@@ -64,21 +77,20 @@ class Group:
         ]
         direct = np.concatenate([by_x for _, by_x in rows])
         if not self._follows_minimum:
-            return direct
+            return direct, []
         by_freedom = [row for each, _ in rows for row in each]
         owners = np.concatenate([kind.owners for kind in self._kinds.values()])
         (slopes,) = torch.autograd.grad(state.energy.total() + state.restraints.sum(), at, create_graph=True)
         hessian_rows, mixed = self._rows(
             slopes, np.arange(len(system.structures)).repeat(np.diff(system.starts)), at, copies
         )
+        responses = []
         for owner, structure in enumerate(system.structures):
-            own, free = slice(*system.starts[owner : owner + 2]), structure.movable
-            stiffness, modes = np.linalg.eigh(np.array(hessian_rows[own])[np.ix_(free, free)])
-            compliance = np.sign(stiffness) / np.maximum(np.abs(stiffness), SOFTEST_MODE)
-            response = -(modes * compliance) @ (modes.T @ mixed[own][free])
+            own = slice(*system.starts[owner : owner + 2])
+            responses.append(_response(np.array(hessian_rows[own]), mixed[own], structure.movable))
             for row in np.flatnonzero(owners == owner):
-                direct[row] += by_freedom[row][free] @ response
-        return direct
+                direct[row] += by_freedom[row] @ responses[-1].shift
+        return direct, responses
 
     def _rows(
         self, values: Tensor, owners: np.ndarray, at: Tensor, copies: Tensor
@@ -116,7 +128,8 @@ class Group:
             elif name == "heat_of_formation":
                 values = (state.energies + _heat_increments(model, tables, state) + THERMAL_ENTHALPY)[owners]
             elif name == "charge" and state.energy.charges is not None:
-                values = state.energy.charges[batch.starts[owners] + first]
+                charges = at.new_zeros(batch.n_atoms).index_add(0, self.system.real, state.energy.charges)
+                values = charges[batch.starts[owners] + first]
             elif name == "force" and gradient is not None:
                 values = -gradient[batch.starts[owners] + first, last]
             elif name == "rms_force" and gradient is not None:
@@ -128,6 +141,15 @@ class Group:
         return measured
 
 
+def _response(hessian: np.ndarray, mixed: np.ndarray, movable: np.ndarray) -> Response:
+    stiffness, free_modes = np.linalg.eigh(hessian[np.ix_(movable, movable)])
+    modes = np.zeros((len(movable), len(stiffness)))
+    modes[movable] = free_modes
+    yielding = modes / np.maximum(np.abs(stiffness), SOFTEST_MODE)
+    cautious = modes / np.maximum(np.abs(stiffness), 10 * SOFTEST_MODE)
+    return Response(cautious @ modes.T, -(yielding * np.sign(stiffness)) @ (modes.T @ mixed))
+
+
 def depends_on_minimum(structure: Structure) -> bool:
     """An unrestrained energy is stationary, so it alone needs no derivative of the minimum."""
     beyond_energy = any(quantity.kind not in ("energy", "heat_of_formation") for quantity in structure.quantities)
@@ -135,7 +157,7 @@ def depends_on_minimum(structure: Structure) -> bool:
 
 
 def _heat_increments(model: TablePotential, tables: Tables, state: State) -> Tensor:
-    batch, atoms = state.batch, model.loaded["atoms"]
+    batch, atoms = state.seen, model.loaded["atoms"]
     increments = tables["atoms"][..., atoms.columns.index("heat_increment")].expand(batch.n_structures, -1)
     rows = [atoms.keys.index((chemical_symbols[number],)) for number in batch.numbers]
     return batch.sum_by_structure(increments[batch.structure, rows])

@@ -11,12 +11,16 @@ from ffengine.core.table_potential import TablePotential
 from ffengine.fitting.problem import Linearisation
 from ffengine.fitting.selection import Selection
 from ffengine.fitting.trainset.data import Trainset
-from ffengine.fitting.trainset.measuring import Group, depends_on_minimum
+from ffengine.fitting.trainset.measuring import Group, Response, depends_on_minimum
 from ffengine.fitting.trainset.relaxation import Minimum, relax
 from ffengine.fitting.trainset.system import Structure
 from ffengine.parsers.errors import FFEngineError
 
 ATOMS_PER_GROUP = 2000
+LONGEST_GUESS = 0.1  # Å
+# eV/Å², by degree of smoothing. Tied to its given geometry, a floppy structure cannot jump between conformers.
+TETHERS = (0.0, 0.01, 0.1, 1.0)
+WARM_RANGE = 1.5  # in scales; further than this, structures drift into other minima than their given geometries reach
 
 
 class Evaluator:
@@ -31,7 +35,7 @@ class Evaluator:
             # A group costs as many backward passes as its most demanding structure, so like goes with like.
             follows = depends_on_minimum(structure)
             passes = structure.size if follows else sum(q.kind in ("force", "charge") for q in structure.quantities)
-            alike.setdefault((follows, int(1.5 * np.log2(max(passes, 1)))), []).append(index)
+            alike.setdefault((follows, int(np.log(max(passes, 1)) / np.log(4))), []).append(index)
         self._members = [
             members[part]
             for members in alike.values()
@@ -39,9 +43,11 @@ class Evaluator:
         ]
         self._groups = [Group([self.structures[i] for i in members], trainset.quantities) for members in self._members]
 
-    def errors(self, model: TablePotential, starts: list[Minimum]) -> tuple[np.ndarray, list[Minimum]]:
+    def errors(
+        self, model: TablePotential, starts: list[Minimum], tether: float = 0.0
+    ) -> tuple[np.ndarray, list[Minimum]]:
         """Model minus reference for each line, and the minima reached from ``starts``."""
-        minima, values = relax(model, self.structures, starts), np.zeros(len(self.trainset.quantities))
+        minima, values = relax(model, self.structures, starts, tether), np.zeros(len(self.trainset.quantities))
         for group, freedom in self._groups_at(minima):
             values[group.columns] = group.values(model, freedom)
         errors = self.trainset.errors(values)
@@ -49,12 +55,15 @@ class Evaluator:
             raise FFEngineError(f"{self.trainset.lines[np.isfinite(errors).argmin()].record.source}: not finite")
         return errors, minima
 
-    def jacobian(self, model: TablePotential, selection: Selection, x: np.ndarray, minima: list[Minimum]) -> np.ndarray:
-        """Of the errors over their sigmas."""
-        rows = np.zeros((len(self.trainset.quantities), len(x)))
-        for group, freedom in self._groups_at(minima):
-            rows[group.columns] = group.jacobian(model, selection.tables, x, freedom)
-        return self.trainset.combination @ rows / self.trainset.sigmas[:, None]
+    def jacobian(
+        self, model: TablePotential, selection: Selection, x: np.ndarray, minima: list[Minimum], tether: float = 0.0
+    ) -> tuple[np.ndarray, dict[int, Response]]:
+        """Of the errors over their sigmas, with the responses of the structures for which it took them."""
+        rows, responses = np.zeros((len(self.trainset.quantities), len(x))), {}
+        for members, (group, freedom) in zip(self._members, self._groups_at(minima), strict=True):
+            rows[group.columns], found = group.jacobian(model, selection.tables, x, freedom, tether)
+            responses |= dict(zip(members, found, strict=False))
+        return self.trainset.combination @ rows / self.trainset.sigmas[:, None], responses
 
     def _groups_at(self, minima: list[Minimum]) -> list[tuple[Group, np.ndarray]]:
         freedoms = (np.concatenate([minima[index].freedom for index in members]) for members in self._members)
@@ -62,17 +71,20 @@ class Evaluator:
 
 
 class TrainsetProblem:
-    """Relaxations start from the minima of the last point that was differentiated, until ``forget``."""
+    """Relaxations start from the minima of the last point that was differentiated, while that stays near."""
 
-    n_parts = 1
+    n_parts, most_smoothing = 1, len(TETHERS) - 1
 
     def __init__(self, model: TablePotential, selection: Selection, evaluator: Evaluator):
         self._model, self._selection, self._evaluator = copy.deepcopy(model), selection, evaluator
         self.n_residuals = len(evaluator.trainset.lines)
         self.forget()
 
-    def forget(self) -> None:
+    def forget(self, smoothing: int = 0) -> None:
+        self._smoothing, self._tether = smoothing, TETHERS[smoothing]
         self._starts = self._evaluator.given
+        self._responses: tuple[np.ndarray, dict[int, Response]] = np.zeros(0), {}
+        self._fresh_at: np.ndarray | None = None
         self._last: tuple[bytes, np.ndarray, list[Minimum]] | None = None
 
     def loss(self, x: np.ndarray) -> float:
@@ -85,15 +97,33 @@ class TrainsetProblem:
 
     def linearise(self, x: np.ndarray, rng: np.random.Generator) -> Linearisation:
         residuals, jacobian = self._differentiate(x)
-        return Linearisation(float(residuals @ residuals), 2 * residuals @ jacobian, 2 * jacobian.T @ jacobian)
+
+        def slope_at(point: np.ndarray) -> np.ndarray:
+            return 2 * self._evaluate(point)[0] @ jacobian
+
+        return Linearisation(float(residuals @ residuals), slope_at(x), 2 * jacobian.T @ jacobian, slope_at)
 
     def _differentiate(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if self._fresh_at is not None and np.linalg.norm(x - self._fresh_at) > WARM_RANGE:
+            self.forget(self._smoothing)
+        self._fresh_at = x if self._fresh_at is None else self._fresh_at
         residuals, self._starts = self._evaluate(x)
-        return residuals, self._evaluator.jacobian(self._model, self._selection, x, self._starts)
+        jacobian, responses = self._evaluator.jacobian(self._model, self._selection, x, self._starts, self._tether)
+        self._responses = x, responses
+        return residuals, jacobian
+
+    def _predicted_starts(self, x: np.ndarray) -> list[Minimum]:
+        starts, (known_at, responses) = list(self._starts), self._responses
+        for index, (compliance, shift) in responses.items():
+            move = shift @ (x - known_at)
+            starts[index] = Minimum(
+                starts[index].freedom + move / max(1, np.abs(move).max() / LONGEST_GUESS), compliance
+            )
+        return starts
 
     def _evaluate(self, x: np.ndarray) -> tuple[np.ndarray, list[Minimum]]:
         if self._last is None or self._last[0] != x.tobytes():
             self._selection.assign(self._model, x)
-            errors, minima = self._evaluator.errors(self._model, self._starts)
+            errors, minima = self._evaluator.errors(self._model, self._predicted_starts(x), self._tether)
             self._last = x.tobytes(), errors / self._evaluator.trainset.sigmas, minima
         return self._last[1:]

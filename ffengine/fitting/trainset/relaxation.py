@@ -67,7 +67,7 @@ class _Descent:
 
 
 def relax(
-    potential: Callable[[Batch], Energy], structures: Sequence[Structure], starts: Sequence[Minimum]
+    potential: Callable[[Batch], Energy], structures: Sequence[Structure], starts: Sequence[Minimum], tether: float
 ) -> list[Minimum]:
     """Minimise the energy with its restraints. Finished structures leave the batch as they come to outweigh it."""
     descents = {
@@ -81,7 +81,7 @@ def relax(
         if not batched or _cost(active) < 0.7 * _cost(batched):
             batched, system = active, System([descent.structure for descent in active])
         freedom = torch.from_numpy(np.concatenate([descent.trial for descent in batched])).requires_grad_()
-        state = system.state(potential, freedom, first_order=True)
+        state = system.state(potential, freedom, first_order=True, tether=tether)
         gradient = torch.autograd.grad(state.energy.total() + state.restraints.sum(), freedom)[0].numpy()
         energies = (state.energies + state.restraints).numpy(force=True)
         if not np.isfinite(sums := energies + np.add.reduceat(gradient, system.starts[:-1])).all():

@@ -126,7 +126,7 @@ class TrainsetStudy:
             self._evaluators["training"],
         )
         minima = evaluator.errors(model, evaluator.given)[1]
-        slopes = np.linalg.norm(evaluator.jacobian(model, everything, np.zeros(len(everything)), minima), axis=0)
+        slopes = np.linalg.norm(evaluator.jacobian(model, everything, np.zeros(len(everything)), minima)[0], axis=0)
         for entry in everything.entries:
             influence[entry.table][entry.row, entry.column] = slopes[entry.variable] / entry.range.scale
         return select(model, influence, elements, config.free, config.fixed)

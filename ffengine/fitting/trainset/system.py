@@ -73,6 +73,7 @@ class Chains:
 
 class State(NamedTuple):
     batch: Batch
+    seen: Batch  # without dummy atoms
     energy: Energy
     energies: Tensor  # of the model, per structure
     restraints: Tensor  # their energy, per structure
@@ -85,7 +86,10 @@ class System:
         self.structures = structures
         self.starts = np.cumsum([0, *(structure.size for structure in structures)])
         names = [f"{structure.geometry.name} ({structure.geometry.source})" for structure in structures]
-        self.batch = Batch.from_atoms([structure.atoms for structure in structures], names, skin=SKIN)
+        self.batch = Batch.from_atoms([structure.atoms for structure in structures], names)
+        # Dummy atoms, X, only anchor restraints: the model never sees them.
+        self.real = torch.tensor(np.flatnonzero(self.batch.numbers))
+        self._real_batch = Batch.from_atoms([s.atoms[s.atoms.numbers > 0] for s in structures], names, skin=SKIN)
         n_moves = 3 * np.diff(self.batch.starts)
         local = np.arange(self.starts[-1]) - self.starts[:-1].repeat(np.diff(self.starts))
         owner, is_move = (
@@ -93,6 +97,7 @@ class System:
             local < n_moves.repeat(np.diff(self.starts)),
         )
         self.moves, self._amplitudes = torch.tensor(np.flatnonzero(is_move)), torch.tensor(np.flatnonzero(~is_move))
+        self._owners = torch.tensor(owner)
         self._mode_owners = torch.tensor(owner[~is_move])
         cells = self.batch.cells[self._mode_owners]
         # A mode mixes the cell's vectors; as a Cartesian strain it carries the atoms along.
@@ -104,7 +109,10 @@ class System:
                 chains = Chains(self, [(owner, restraint.atoms) for owner, restraint in found])
                 self._restraints.append((length, chains, *torch.tensor(np.array([r[1:] for _, r in found])).T))
 
-    def state(self, potential: Callable[[Batch], Energy], freedom: Tensor, first_order: bool) -> State:
+    def state(
+        self, potential: Callable[[Batch], Energy], freedom: Tensor, first_order: bool, tether: float = 0.0
+    ) -> State:
+        """A ``tether``, in eV/Å², ties every degree of freedom to the given geometry."""
         batch = self.batch
         positions, cells = batch.positions + freedom[self.moves].view(-1, 3), batch.cells
         if len(self._amplitudes):
@@ -113,10 +121,13 @@ class System:
                 torch.eye(3, dtype=cells.dtype).repeat(len(cells), 1, 1).index_add(0, self._mode_owners, strains)
             )
             positions, cells = (positions[:, :, None] * deformation[batch.structure]).sum(1), cells @ deformation
-        batch = replace(batch, positions=positions, cells=cells, first_order=first_order)
-        energy, restraints = potential(batch), positions.new_zeros(batch.n_structures)
+        batch = replace(batch, positions=positions, cells=cells)
+        seen = replace(self._real_batch, positions=positions[self.real], cells=cells, first_order=first_order)
+        energy, restraints = potential(seen), positions.new_zeros(batch.n_structures)
+        if tether:
+            restraints = restraints.index_add(0, self._owners, tether / 2 * freedom.square())
         for length, chains, target, height, stiffness in self._restraints:
             miss = chains.measure(batch) - target
             miss = (miss + np.pi) % (2 * np.pi) - np.pi if length == 4 else miss
             restraints = restraints.index_add(0, chains.owners, height * (1 - (-stiffness * miss.square()).exp()))
-        return State(batch, energy, energy.per_structure(batch), restraints)
+        return State(batch, seen, energy, energy.per_structure(seen), restraints)
