@@ -39,6 +39,8 @@ def export(
 ) -> None:
     """Write a model as a library file, or as inputs for a simulation engine."""
     potential = ffengine.load(model, define=define, **options.given(strict=strict or None))
+    if not hasattr(potential, "library"):
+        raise ffengine.FFEngineError("a neural potential has no library to export; in Python, use model.to_upstream()")
     if potential.library.form != "reaxff":
         if comparison := export_opls(potential, structure, to.value, out, verify, overlay, overwrite):
             _show(comparison)

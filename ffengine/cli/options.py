@@ -11,7 +11,7 @@ import typer
 if TYPE_CHECKING:
     from ffengine.fitting import FitConfig
 
-Model = Annotated[str, typer.Argument(help="A name from 'ffengine libraries', or a .frc, ffield or JSON file.")]
+Model = Annotated[str, typer.Argument(help="A name from 'ffengine libraries', a neural model's name, or a model file.")]
 Data = Annotated[list[Path], typer.Argument(help="Labelled structures in any format that ASE reads, or a trainset.in.")]
 Geo = Annotated[Path | None, typer.Option(help="The geo file of a trainset.in, if not the one beside it.")]
 Config = Annotated[Path | None, typer.Option(help="A TOML file of settings.")]

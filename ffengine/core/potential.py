@@ -25,6 +25,7 @@ class Potential(torch.nn.Module):
     """A map from a batch to named energy terms. Subclasses implement ``interactions``."""
 
     offsets: Tensor  # eV added per atom, by atomic number; float64 whatever the model's dtype
+    atoms_per_batch = ATOMS_PER_BATCH
 
     def __init__(self) -> None:
         super().__init__()
@@ -65,7 +66,7 @@ class Potential(torch.nn.Module):
         differentiable = torch.is_grad_enabled() and any(parameter.requires_grad for parameter in self.parameters())
         names, pieces, first_atom = frame_names(len(frames)), [], 0
         with torch.inference_mode(False), torch.set_grad_enabled(differentiable):
-            for part in chunks([len(atoms) for atoms in frames], ATOMS_PER_BATCH):
+            for part in chunks([len(atoms) for atoms in frames], self.atoms_per_batch):
                 batch = Batch.from_atoms(frames[part], names[part], self.device)
                 prediction = predict(self, batch, derivatives=forces or stress, differentiable=differentiable)
                 pieces.append(self._outputs(prediction, forces, stress, first_atom))

@@ -77,6 +77,15 @@ class DataOptions(Settings):
     dipole_unit: str | None = None  # e · length_unit unless given
 
 
+class NeuralOptions(Settings):
+    """For neural potentials only."""
+
+    architecture: dict[str, Any] = {}  # hyper-parameters of a new network
+    learning_rate: Annotated[FiniteFloat, Field(gt=0)] = 1.0  # a factor on the model's own
+    batch_atoms: Annotated[int, Field(ge=1)] = 64  # in a mini-batch, which has at least one frame
+    precision: Literal["float32", "float64"] = "float32"  # of the updates; the fitted model keeps its dtype
+
+
 class FitConfig(Settings):
     optimizer: Literal["lm", "lbfgs", "adam"] = "lm"
     max_time: Annotated[float, Field(gt=0)] | None = None  # seconds of optimisation
@@ -91,6 +100,7 @@ class FitConfig(Settings):
     free: list[Free] = []  # none: whatever the data depends on
     fixed: list[Entries] = []
     data: DataOptions = DataOptions()
+    neural: NeuralOptions = NeuralOptions()
 
     @classmethod
     def read(cls, path: str | PathLike[str]) -> FitConfig:

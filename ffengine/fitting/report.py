@@ -76,7 +76,7 @@ def _history_figure(result: FitResult) -> Figure:
     panel = figure.subplots()
     seconds, losses, _ = zip(*result.history, strict=True)
     panel.semilogy(seconds, np.maximum(losses, 1e-16), ".-", color=_COLOURS["training"])
-    panel.set(xlabel="Time (s)", ylabel="Training loss")
+    panel.set(xlabel="Time (s)", ylabel="Loss")
     return figure
 
 

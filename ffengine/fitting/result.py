@@ -30,7 +30,7 @@ from ffengine.fitting.uncertainty import Uncertainty, estimate
 from ffengine.parsers.errors import FFEngineError
 from ffengine.parsers.files import write_atomically
 
-RESULT_FILES = ("fitted.frc", "fitted.json", "ffield", "params", "metrics.json", "report.html")
+RESULT_FILES = ("fitted.frc", "fitted.json", "fitted.safetensors", "ffield", "params", "metrics.json", "report.html")
 METRICS_FORMAT_VERSION = 1
 
 
@@ -64,6 +64,10 @@ class FitResult:
     stop_reason: str
     before: Mapping[str, Residuals]  # "training", and "validation" if there is any
     after: Mapping[str, Residuals]
+
+    @property
+    def name(self) -> str:
+        return self.model.library.name
 
     @property
     def config(self) -> FitConfig:
@@ -146,7 +150,7 @@ class FitResult:
         """The reference that fitted rows carry in an exported library."""
         part, errors = list(self.after.items())[-1]
         return (
-            f"Fitted with ffengine {__version__} from {self.model.library.name} to {self.study.origin}: "
+            f"Fitted with ffengine {__version__} from {self.name} to {self.study.origin}: "
             f"{len(self.selection)} free parameters, {len(self.history) - 1} steps of {self.config.optimizer}. "
             f"On the {part} data: {errors.describe()}."
         )
@@ -155,13 +159,7 @@ class FitResult:
         """Write the library, ``metrics.json`` and ``report.html``, replacing any there."""
         from ffengine.fitting.report import render  # matplotlib is slow to import
 
-        folder, library = Path(folder), self.model.export_library()
-        if "frc" in library.spellings:
-            library.save_frc(folder / "fitted.frc")
-        else:
-            library.save_json(folder / "fitted.json")
-        if "ffield" in library.spellings:
-            library.save_ffield(folder / "ffield")
+        self._save_model(folder := Path(folder))
         for name, text in self.study.extra_files.items():
             write_atomically(folder / name, text)
         parameters = [
@@ -171,3 +169,12 @@ class FitResult:
         metrics = self.metrics | {"health": [check._asdict() for check in self.health], "parameters": parameters}
         write_atomically(folder / "metrics.json", json.dumps(metrics, indent=2, allow_nan=False) + "\n")
         write_atomically(folder / "report.html", render(self))
+
+    def _save_model(self, folder: Path) -> None:
+        library = self.model.export_library()
+        if "frc" in library.spellings:
+            library.save_frc(folder / "fitted.frc")
+        else:
+            library.save_json(folder / "fitted.json")
+        if "ffield" in library.spellings:
+            library.save_ffield(folder / "ffield")

@@ -18,7 +18,7 @@ from ffengine.fitting.baseline import Baseline
 from ffengine.fitting.config import FitConfig
 from ffengine.fitting.dataset import Dataset, read_dataset
 from ffengine.fitting.residuals import Compared, Residuals
-from ffengine.fitting.targets import TARGETS, Chunk, make_chunks
+from ffengine.fitting.targets import ATOMS_PER_CHUNK, TARGETS, Chunk, make_chunks
 from ffengine.fitting.trainset.data import as_trainset, is_trainset
 from ffengine.fitting.trainset.problem import Evaluator
 from ffengine.fitting.trainset.study import TrainsetErrors, prepared
@@ -111,8 +111,11 @@ def score(
     config = config or FitConfig()
     dataset = read_dataset(data, **config.data.model_dump())
     held = [symbol for symbol in dataset.elements if model.offsets[atomic_numbers[symbol]] and not refit_offsets]
+    size = min(ATOMS_PER_CHUNK, model.atoms_per_batch)
     with torch.inference_mode(False):
-        errors = Errors.of(model, dataset, make_chunks(dataset, np.arange(len(dataset)), config.weights, model.device))
+        errors = Errors.of(
+            model, dataset, make_chunks(dataset, np.arange(len(dataset)), config.weights, model.device, size)
+        )
     baseline = Baseline(model, dataset, held)
     shifts = errors.best_shifts(baseline)
     errors.shift(baseline, shifts)

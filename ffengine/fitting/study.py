@@ -17,7 +17,7 @@ from ffengine.fitting.dataset import Dataset, read_dataset
 from ffengine.fitting.problem import DatasetProblem, influence
 from ffengine.fitting.scoring import Errors
 from ffengine.fitting.selection import Selection, select
-from ffengine.fitting.targets import make_chunks
+from ffengine.fitting.targets import ATOMS_PER_CHUNK, make_chunks
 from ffengine.parsers.errors import FFEngineError
 
 MAX_OFFSET_MISMATCH = 3.0  # eV per atom
@@ -28,6 +28,7 @@ class Study:
     """``dataset`` holds the training frames first, then the validation frames."""
 
     cheap_errors = True  # cheap enough to show while the fit runs
+    latest = ""  # if they are not: what to show instead
 
     def __init__(self, model: TablePotential, config: FitConfig, training: Dataset, validation: Dataset):
         self.config, self.dataset, self.n_training = config, training + validation, len(training)
@@ -48,7 +49,10 @@ class Study:
         if validation:
             self._orders["validation"] = np.arange(len(training), len(self.dataset))
         self.chunks = {
-            part: make_chunks(self.dataset, order, config.weights, model.device) for part, order in self._orders.items()
+            part: make_chunks(
+                self.dataset, order, config.weights, model.device, min(ATOMS_PER_CHUNK, model.atoms_per_batch)
+            )
+            for part, order in self._orders.items()
         }
 
     def errors(self, model: TablePotential) -> dict[str, Errors]:

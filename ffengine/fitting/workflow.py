@@ -13,12 +13,15 @@ from typing import Any
 import joblib
 import torch
 
+from ffengine.core.potential import Potential
 from ffengine.core.table_potential import TablePotential
 from ffengine.fitting import checkpoint
 from ffengine.fitting.config import FitConfig
 from ffengine.fitting.dataset import Dataset, Source
 from ffengine.fitting.direct import Direct
 from ffengine.fitting.multistart import MultiStart
+from ffengine.fitting.neural import NeuralResult, NeuralStudy
+from ffengine.fitting.neural_training import NeuralAdam
 from ffengine.fitting.optimizers import OPTIMIZERS, Optimizer
 from ffengine.fitting.problem import Problem, independent_residuals
 from ffengine.fitting.residuals import Residuals
@@ -29,10 +32,11 @@ from ffengine.fitting.training import Training
 from ffengine.fitting.trainset.data import Trainset, as_trainset, is_trainset
 from ffengine.fitting.trainset.study import TrainsetStudy
 from ffengine.parsers.errors import FFEngineError
+from xnn_ml.potential import NeuralPotential
 
 
 def fit(
-    model: TablePotential,
+    model: Potential,
     data: Source | Dataset | Trainset,
     config: FitConfig | str | PathLike[str] | None = None,
     *,
@@ -73,14 +77,15 @@ def fit(
         def report() -> None:
             seconds, loss, _ = training.history[-1]
             shown = list(errors_now().items())[-1:] if progress and study.cheap_errors else []
-            errors = "".join(f"  {part}: {each.describe()}" for part, each in shown)
+            errors = "".join(f"  {part}: {each.describe()}" for part, each in shown) or getattr(study, "latest", "")
             say(f"step {training.n_steps:4d} {seconds:7.1f} s  loss {loss:.5g}{errors}")
 
         stop_reason = training.run(report)
         after = errors_now()
     say(f"Stopped after {training.n_steps} steps: {stop_reason}")
     fitted.to(model.device, model.dtype)
-    result = FitResult(fitted, study, selection, optimizer, training.history, stop_reason, before, after)
+    result_class = NeuralResult if isinstance(study, NeuralStudy) else FitResult
+    result = result_class(fitted, study, selection, optimizer, training.history, stop_reason, before, after)
     fitted.provenance = result.provenance()
     result.model = fitted.settled()
     if folder is not None:
@@ -90,7 +95,11 @@ def fit(
     return result
 
 
-def _study(model: TablePotential, data: Any, validation: Any, config: FitConfig) -> Study | TrainsetStudy:
+def _study(model: Potential, data: Any, validation: Any, config: FitConfig) -> Study | TrainsetStudy:
+    if isinstance(model, NeuralPotential):
+        if is_trainset(data):
+            raise FFEngineError("a network is fitted to labelled structures, not to a trainset.in")
+        return NeuralStudy(model, config, *read_and_split(model, data, validation, config))
     if not isinstance(model, TablePotential):
         raise FFEngineError(f"fit takes a model, such as ffengine.load(name), not a {type(model).__name__}")
     if validation is not None and is_trainset(validation) != is_trainset(data):
@@ -101,6 +110,8 @@ def _study(model: TablePotential, data: Any, validation: Any, config: FitConfig)
 
 
 def _optimizer(study: Study | TrainsetStudy, selection: Selection, problem: Problem) -> Optimizer:
+    if isinstance(study, NeuralStudy):
+        return NeuralAdam(study)
     config = study.config
     linear = study.labels == {"energy"} and all(entry.range.linear for entry in selection.entries)
     method = Direct if linear and config.optimizer == "lm" else OPTIMIZERS[config.optimizer]

@@ -32,7 +32,7 @@ class MachineCode:
         self._input_domains = [root(signature.domain) for signature in program.inputs]
         self._outputs = [(output.shape, root(output.domain)) for output in program.outputs]
         self._buffers = [(domain, assembly.n_buffers[domain]) for domain in assembly.domains]
-        self._engine = _load(assembly.text)
+        self._engine = load_machine_code(assembly.text)
         self._function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._engine.get_function_address(ENTRY_POINT))
 
     def __call__(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
@@ -65,7 +65,7 @@ def _workspace(size: int) -> int:
 
 
 @global_compiler_lock
-def _load(text: str) -> llvm.ExecutionEngine:
+def load_machine_code(text: str) -> llvm.ExecutionEngine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     triple, cpu, features = llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
