@@ -2,7 +2,6 @@
 
 The Coulomb energy of a periodic structure is the sum of ``screened`` over pairs within the cutoff, plus
 ``long_range``. Both are differentiable to any order in positions, cells and charges.
-Source: Essmann et al., J. Chem. Phys. 103, 8577 (1995).
 """
 
 from __future__ import annotations
@@ -51,8 +50,8 @@ class Ewald:
     def long_range(self, batch: Batch, charges: Tensor) -> Tensor:
         """The reciprocal, self and background energies per atom, eV; zero in structures that are not periodic.
 
-        A net charge is neutralised by a uniform background. Open axes are padded with vacuum, and the dipole
-        correction of Yeh and Berkowitz (J. Chem. Phys. 111, 3155, 1999) removes the images' interaction.
+        A net charge is neutralised by a uniform background. Open axes are padded with vacuum, and Yeh and
+        Berkowitz's dipole correction removes the interaction with the images that this makes.
         """
         charges, sizes = charges.double(), np.diff(batch.starts).tolist()
         parts = zip(batch.positions.split(sizes), charges.split(sizes), batch.cells.unbind(), strict=True)

@@ -121,15 +121,15 @@ def _bonded_forces(system: System) -> list[tuple[str, Any]]:
 
 
 def _nonbonded_forces(system: System) -> list[Any]:
-    """NonbondedForce mixes σ arithmetically, so the geometric rule needs a force of its own."""
+    """NonbondedForce mixes σ arithmetically, so the geometric rule needs a slower force, unless there is one σ."""
     mm, settings, charges = _openmm(), system.nonbonded, system.typed.charges
     sigma, epsilon = system.lennard_jones / [[NM], [KJ]]
-    standard = mm.NonbondedForce()
+    standard, needs_custom = mm.NonbondedForce(), settings.geometric and len(set(sigma[epsilon > 0])) > 1
     custom = mm.CustomNonbondedForce("4*root_eps1*root_eps2*x*(x-1); x=(root_sigma1*root_sigma2/r)^6")
     custom.addPerParticleParameter("root_sigma")
     custom.addPerParticleParameter("root_eps")
     for q, s, e in zip(charges, sigma, epsilon, strict=True):
-        standard.addParticle(q, s, 0.0 if settings.geometric else e)
+        standard.addParticle(q, s, 0.0 if needs_custom else e)
         custom.addParticle([s**0.5, e**0.5])
     for assignment, copies in system.typed.groups:
         for scale, pairs in zip((0.0, SCALE_14), assignment.close_pairs, strict=True):
@@ -148,7 +148,7 @@ def _nonbonded_forces(system: System) -> list[Any]:
         custom.setUseLongRangeCorrection(settings.tail_correction)
         for force in (standard, custom):
             force.setCutoffDistance(settings.cutoff / NM)
-    return [standard, custom] if settings.geometric else [standard]
+    return [standard, custom] if needs_custom else [standard]
 
 
 def _pdb(system: System) -> str:

@@ -17,7 +17,7 @@ class Direct(LevenbergMarquardt):
 
     def step(self, rng: np.random.Generator) -> float:
         x = self.x
-        loss, gradient, curvature = self.problem.linearise(x, rng)
+        loss, gradient, curvature = self.problem.linearise(x, rng)[:3]
         floor = 1e-12 * np.trace(curvature) + 1e-14
 
         def solution_from(expected: float) -> tuple[float, np.ndarray]:

@@ -135,7 +135,7 @@ class TypedStructure:
 
     def describe_gaps(self, with_estimates: bool) -> list[str]:
         return [
-            f"{assignment.molecule.name}: " * (len(self.assignments) > 1) + gap.describe(index, with_estimates)
+            (f"{assignment.molecule.name}: " if len(self.assignments) > 1 else "") + gap.describe(index, with_estimates)
             for assignment, copies in self.groups
             for index in [copies[0].tolist()]
             for gap in assignment.gaps

@@ -40,8 +40,14 @@ def complete_charges(reference: Reference, given: np.ndarray) -> tuple[np.ndarra
     totals = np.bincount(unit, charges, len(unit))
     polar = (np.abs(totals) > NEUTRAL) | (formal != 0) | (np.bincount(unit, unknown, len(unit)) > 0)
     repairs = []
+    open_in: dict[int, list[int]] = {}  # the atoms without a charge in each unit
+    for atom in np.flatnonzero(unknown).tolist():
+        open_in.setdefault(unit[atom], []).append(atom)
     for members in _connected(molecule, polar):
-        missing, open_atoms = (formal - totals)[members].sum(), np.flatnonzero(unknown & np.isin(unit, members))
+        missing, open_atoms = (
+            (formal - totals)[members].sum(),
+            np.array([a for m in members for a in open_in.get(m, ())], int),
+        )
         if not len(open_atoms) and abs(missing) <= 1e-12:
             continue
         takers, shares = _takers(members, open_atoms, missing, surplus[members])

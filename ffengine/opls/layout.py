@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ffengine.core.batch import Batch
 from ffengine.core.compiled import to_array, to_tensor
+from ffengine.core.neighbours import COINCIDENT
 from ffengine.opls.assignment import Assignment, TypedStructure
 from ffengine.opls.lookup import FORMULA_KINDS, LENNARD_JONES, Parameters
 from ffengine.opls.molecules import CACHED_MOLECULES
@@ -96,6 +97,9 @@ class Layout:
         self._bonds = np.concatenate([listed.atoms for listed in bonds], axis=1)
         self._rest = np.concatenate([np.array([row.values[0] for row in b.rows])[b.which] for b in bonds])
         self._rigid = np.arange(len(self._rest)) >= len(bonds[0].which)
+        first, second = to_array(batch.positions)[self.excluded]  # no energy would give these away
+        for pair in self.excluded.T[np.linalg.norm(second - first, axis=1) < COINCIDENT][:1]:
+            raise FFEngineError(f"{batch.locate(*pair)} are at the same place; move them apart")
         self._shifts: Tensor | None = None
         self.cache: dict[object, object] = {}
 

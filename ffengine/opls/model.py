@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from os import PathLike
@@ -33,6 +34,8 @@ from ffengine.parsers import Library
 from ffengine.parsers.errors import FFEngineError
 from ffengine.parsers.reaxff_columns import OFFSETS
 from ffengine.parsers.revision import revise
+
+_REMARKS = 10
 
 
 class OPLS(TablePotential):
@@ -90,6 +93,18 @@ class OPLS(TablePotential):
         _refuse_coincident(batch, energies[-2] + energies[-1])
         return Energy(dict(zip(SHORT_RANGE_TERMS, map(Term, energies), strict=True)), field.charges)
 
+    def remarks(self, frames: Sequence[Atoms]) -> list[str]:
+        """A line for each molecule with estimated values."""
+        typed = type_frames(self.typer, frames, frame_names(len(frames)))
+        estimated = list(dict.fromkeys(a for structure in typed for a in structure.assignments if a.gaps))
+        lines = [
+            f"{a.molecule.name} is estimated: {self.library.name} lacks "
+            f"{', '.join(dict.fromkeys(gap.what.split()[0].rstrip('s') + 's' for gap in a.gaps))} for it."
+            for a in estimated[:_REMARKS]
+        ]
+        more = [f"So are {len(estimated) - _REMARKS} more molecules."] * (len(estimated) > _REMARKS)
+        return [*lines, *more, "'ffengine type' lists each estimate and its source."] if estimated else []
+
     def constraints(self, atoms: Atoms) -> list[FixBondLengths]:
         """The rigid bonds and angles of a structure, for ``atoms.set_constraint``. They add no energy."""
         held = [
@@ -102,7 +117,9 @@ class OPLS(TablePotential):
 
     def system(self, atoms: Atoms) -> System:
         """A structure with this model's current numbers, for writing another engine's inputs."""
-        charges, typed = self.evaluate(atoms, forces=False)["charges"].numpy(force=True), self.typer(atoms)
+        batch = Batch.from_atoms([atoms], ["the structure"], self.device)
+        layout = self._layout(batch)[0]
+        charges, typed = self._field(layout, batch).charges.numpy(force=True), layout.typed[0]
         tables, rows = self.current_tables(), {}
 
         def current(row: Parameters) -> Parameters:
@@ -117,7 +134,7 @@ class OPLS(TablePotential):
                 family: [Interaction(atoms, current(row), weight) for atoms, row, weight in found]
                 for family, found in assignment.terms.items()
             }
-            own = charges[copies[0]] if self.dtype is torch.float64 else assignment.charges
+            own = charges[copies[0]]
             return replace(
                 assignment, charges=own, lennard_jones=list(map(current, assignment.lennard_jones)), terms=listed
             )
@@ -130,13 +147,14 @@ class OPLS(TablePotential):
 
         ``own_torsions`` lists bonds, as (frame, atom, atom), whose torsions get rows that no other kind of bond shares.
         """
-        model = self._on(library) if (library := self.export_library()) is not self.library else self
+        model = self.settled()
         typed = type_frames(model.typer, frames, frame_names(len(frames)))
         axes: dict[Assignment, set[frozenset[int]]] = {a: set() for structure in typed for a in structure.assignments}
         for frame, *bond in own_torsions:
             for assignment, axis in ranges.axes_of(typed[frame], bond):
                 axes[assignment].add(axis)
-        return self._on(with_molecules(model.typer, axes))
+        library = with_molecules(model.typer, axes)
+        return copy.deepcopy(model) if library is model.library else self._on(library)
 
     def prepared(self, frames: Sequence[Atoms], labels: Collection[str]) -> OPLS:
         scanned = [(index, *bond) for index, atoms in enumerate(frames) if (bond := ranges.scanned_bond(atoms, index))]
@@ -144,6 +162,10 @@ class OPLS(TablePotential):
         typed = type_frames(model.typer, frames, frame_names(len(frames)))
         model._evidence = ranges.Evidence.of(frames, typed, labels)
         return model
+
+    def settled(self) -> OPLS:
+        """The model of ``export_library()``, whose estimates and charge repairs follow from the current values."""
+        return self if (library := self.export_library()) is self.library else self._on(library)
 
     def energy_groups(self, frames: Sequence[Atoms]) -> list[Hashable]:
         typed = type_frames(self.typer, frames, frame_names(len(frames)))

@@ -14,11 +14,13 @@ from typing import Any
 
 import numpy as np
 from rdkit import Chem, rdBase
+from rdkit.Chem import rdqueries
 
 from ffengine.parsers.errors import FFEngineError
 
 MAX_MOLECULE_ATOMS = 10_000
 CACHED_MOLECULES = 4096
+ALL_MATCHES = 2**31 - 1
 
 Bonds = tuple[tuple[int, int], ...]
 Placed = tuple["Molecule", Sequence[int]]  # a molecule, and the input index of each of its atoms
@@ -26,7 +28,17 @@ Placed = tuple["Molecule", Sequence[int]]  # a molecule, and the input index of 
 _KEEP_HYDROGENS = Chem.SmilesParserParams()
 _KEEP_HYDROGENS.removeHs = False  # type: ignore[assignment]
 _DATIVE_OXIDE = Chem.MolFromSmarts("[#15,#16,#17;+1,+2,+3]-[OX1-]")
-_BRACKET_ATOM = re.compile(r"\[([A-Za-z][a-z]?)[^\]]*\]")
+_RADICAL = rdqueries.NumRadicalElectronsGreaterQueryAtom(0)
+_ANY_BOND = Chem.MolFromSmarts("*~*")
+_BRACKET_ATOM = re.compile(r"\[[^\]]*\]")
+
+
+@lru_cache(1024)
+def _read_atom(text: str) -> tuple[str, int, int, bool]:
+    """The symbol, atomic number, charge and aromaticity of a SMILES atom."""
+    mol = Chem.MolFromSmiles(text, sanitize=False)
+    atom = mol.GetAtomWithIdx(0)
+    return atom.GetSymbol(), atom.GetAtomicNum(), atom.GetFormalCharge(), atom.GetIsAromatic()
 
 
 class Molecule:
@@ -37,19 +49,18 @@ class Molecule:
         self.mol = Chem.MolFromSmiles(explicit_smiles, _KEEP_HYDROGENS)
         if self.mol is None:
             raise FFEngineError("RDKit cannot assign alternating bonds to this molecule; check its charges and rings")
-        self.atoms = [self.mol.GetAtomWithIdx(index) for index in range(self.mol.GetNumAtoms())]
-        self.numbers = [atom.GetAtomicNum() for atom in self.atoms]
-        self.symbols = [atom.GetSymbol() for atom in self.atoms]
-        self.formal_charges = [atom.GetFormalCharge() for atom in self.atoms]
+        spelled = [_read_atom(text) for text in _BRACKET_ATOM.findall(explicit_smiles)]  # quicker than asking RDKit
+        self.symbols, self.numbers, self.formal_charges, self.aromatic = map(list, zip(*spelled, strict=True))
         self.charge = sum(self.formal_charges)
-        self.bonds: Bonds = tuple(sorted(pair for pair, _ in bonds_of(self.mol)))
-        self.neighbours: list[list[int]] = [[] for _ in self.atoms]
+        either_way = self.mol.GetSubstructMatches(_ANY_BOND, uniquify=False, maxMatches=ALL_MATCHES)
+        self.bonds: Bonds = tuple(sorted([pair for pair in either_way if pair[0] < pair[1]]))
+        self.neighbours: list[list[int]] = [[] for _ in spelled]
         for i, j in self.bonds:
             self.neighbours[i].append(j)
             self.neighbours[j].append(i)
 
     def __len__(self) -> int:
-        return len(self.atoms)
+        return len(self.numbers)
 
     @cached_property
     def smiles(self) -> str:
@@ -63,7 +74,7 @@ class Molecule:
     @cached_property
     def skeleton_smiles(self) -> str:
         """Elements and connections alone, in the same atom order: the same for all resonance forms."""
-        return re.sub("[-=#:]", "", _BRACKET_ATOM.sub(lambda atom: f"[{atom[1].capitalize()}]", self.key))
+        return re.sub("[-=#:]", "", _BRACKET_ATOM.sub("[%s]", self.key.replace("%", "%%")) % tuple(self.symbols))
 
     @cached_property
     def symmetry(self) -> list[int]:
@@ -77,13 +88,19 @@ class Molecule:
         for ring in self.mol.GetRingInfo().AtomRings():
             for index in ring:
                 ring_sizes[index] += (len(ring),)
-        return [
-            (number, charge, sizes, len(others), [self.numbers[other] for other in others].count(1))
-            + ((atom.GetIsAromatic(), atom.GetTotalValence()) if number > 1 else ())
-            for atom, number, charge, sizes, others in zip(
-                self.atoms, self.numbers, self.formal_charges, ring_sizes, self.neighbours, strict=True
-            )
-        ]
+        hydrogens, valences = [0] * len(self), [1] * len(self)
+        for atom, number in enumerate(self.numbers):
+            if number != 1:
+                valences[atom] = self.mol.GetAtomWithIdx(atom).GetTotalValence()
+            for other in self.neighbours[atom] if number == 1 else ():
+                hydrogens[other] += 1
+        columns = self.numbers, self.formal_charges, self.aromatic, ring_sizes, hydrogens, valences
+        return list(zip(*columns, map(len, self.neighbours), strict=True))
+
+    @cached_property
+    def radicals(self) -> list[int]:
+        """The bonded atoms with unpaired electrons."""
+        return [atom.GetIdx() for atom in self.mol.GetAtomsMatchingQuery(_RADICAL)] if len(self) > 1 else []
 
     @cached_property
     def skeleton(self) -> tuple[str, list[int]]:
@@ -99,7 +116,7 @@ class Molecule:
             for other in self.neighbours[atom]
         )
         place = f"bonded to {', '.join(partners)}" if partners else "without bonds"
-        return f"{'aromatic ' * self.atoms[atom].GetIsAromatic()}{element} {place}"
+        return f"{'aromatic ' * self.aromatic[atom]}{element} {place}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -244,7 +261,7 @@ def split_graph(labels: np.ndarray, bonds: np.ndarray) -> Iterable[tuple[np.ndar
         yield atom_order[atom_starts[label] : atom_starts[label + 1]], tuple(pairs[own]), bond_order[own]
 
 
-def mixture_from_rdkit(given: Chem.Mol) -> Mixture:
+def mixture_from_rdkit(given: Chem.Mol, may_be_mapped: bool = True) -> Mixture:
     """Atoms count in the order of their map numbers if all have one, else as they are, with added hydrogens last."""
     if not given.GetNumAtoms():
         raise FFEngineError("there are no atoms")
@@ -254,10 +271,11 @@ def mixture_from_rdkit(given: Chem.Mol) -> Mixture:
     check_size(max(map(len, fragments)))
     if len(fragments) == 1 or mol.GetNumAtoms(onlyExplicit=False) > mol.GetNumAtoms():
         mol = Chem.AddHs(sanitized(mol))
-    atoms = [mol.GetAtomWithIdx(index) for index in range(mol.GetNumAtoms())]
-    position = _input_positions([atom.GetAtomMapNum() for atom in atoms])
+    atoms = list(map(mol.GetAtomWithIdx, range(mol.GetNumAtoms()))) if may_be_mapped or len(fragments) > 1 else []
+    map_numbers = [atom.GetAtomMapNum() for atom in atoms] or [0] * mol.GetNumAtoms()
+    position = _input_positions(map_numbers)
     if len(fragments) == 1:
-        for atom in atoms:
+        for atom in atoms if any(map_numbers) else ():
             atom.SetAtomMapNum(0)
         molecule, order = canonical(mol)
         return Mixture({molecule: position[order][None]})
@@ -290,8 +308,9 @@ def mixture_from_smiles(smiles: str) -> Mixture:
         mol = Chem.MolFromSmiles(smiles, sanitize=False) if smiles.isascii() else None
     if mol is None:
         raise FFEngineError(f"{smiles[:80]!r} is not valid SMILES; check its brackets, ring numbers and symbols")
-    if "[H]" in smiles and not re.search(r":\d+\]", smiles):  # hydrogens go last, as if they had been left out
+    mapped = bool(re.search(r":\d+\]", smiles))
+    if "[H]" in smiles and not mapped:  # hydrogens go last, as if they had been left out
         mol.UpdatePropertyCache(strict=False)
         with rdBase.BlockLogs():
             mol = Chem.RemoveHs(mol, sanitize=False)
-    return mixture_from_rdkit(mol)
+    return mixture_from_rdkit(mol, mapped)

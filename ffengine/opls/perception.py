@@ -37,8 +37,8 @@ _STATES: dict[str, dict[int, list[tuple[int, int, float]]]] = {
         4: [(0, 0, 0.0)],
     },
     "N": {
-        1: [(2, 0, 0.0), (1, -1, 1.1)],
-        2: [(1, 0, 0.0), (0, -1, 0.9), (2, 1, 0.6)],
+        1: [(2, 0, 0.0), (1, -1, 0.85)],
+        2: [(1, 0, 0.0), (0, -1, 1.1), (2, 1, 0.6)],
         3: [(0, 0, 0.0), (1, 1, 0.6)],
         4: [(0, 1, 0.0)],
     },
@@ -115,6 +115,8 @@ def find_bonds(atoms: Atoms) -> np.ndarray:
     lengths = np.linalg.norm(points[sites[:, 0]] - points[sites[:, 1]], axis=1)
     pairs = np.sort(owner[sites], axis=1)
     bonded = lengths < radii[pairs].sum(axis=1) + BOND_SLACK
+    clash = (atoms.numbers[pairs] == 1).all(axis=1)  # H touching H is a bond only where neither has another
+    bonded &= ~(clash & np.isin(pairs, pairs[bonded & ~clash]).any(axis=1))
     pairs, lengths = pairs[bonded], lengths[bonded]
     shortest = np.full(len(atoms), np.inf)
     np.minimum.at(shortest, pairs, lengths[:, None])
@@ -224,6 +226,12 @@ def _solve_valences(numbers: tuple[int, ...], bonds: Bonds, charge: int | None) 
     degrees = np.bincount(ends.ravel(), minlength=n_atoms)
     table = [(i, *state) for i, z in enumerate(numbers) for state in _STATES[chemical_symbols[z]][degrees[i]]]
     atom, extra, charges, costs = np.array(table).T
+
+    def beside(number: int, degree: int) -> np.ndarray:
+        return np.isin(atom, ends[((np.array(numbers) == number) & (degrees == degree))[ends[:, ::-1]]])
+
+    costs -= 0.1 * (charges > 0) * beside(8, 1)  # an N-oxide's charges adjoin
+    costs -= 0.2 * (charges < 0) * beside(16, 4) * (degrees[atom.astype(int)] == 2)  # an imide anion's sits on N
     states = n_bonds + np.arange(len(table))
     rows = np.concatenate([ends.ravel(), atom, n_atoms + atom, np.full(len(table), 2 * n_atoms)]).astype(int)
     columns = np.concatenate([np.repeat(np.arange(n_bonds), 2), states, states, states])

@@ -5,8 +5,9 @@ from __future__ import annotations
 import csv
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -19,11 +20,13 @@ from ffengine.opls.molecules import Mixture
 from ffengine.opls.typer import as_mixture
 from ffengine.parsers.errors import FFEngineError, ParseError
 from ffengine.parsers.files import read_text
+from ffengine.parsers.model import one_line
 
 if TYPE_CHECKING:
     from ase import Atoms
 
 MAX_BYTES = 2**30
+_TITLE_LINES = 10
 _SMILES_FILES, _BLOCK_FILES = (".smi", ".smiles", ".txt", ".csv", ".tsv"), (".sdf", ".sd", ".mol", ".mol2")
 _LOOKS_LIKE_A_PATH = re.compile(r"\.[a-z][a-z0-9]{1,6}$|^[./~]|^[A-Za-z]:\\", re.IGNORECASE)
 _CELLS = re.compile(r'"[^"]*"|[^\s,;"]+')
@@ -80,20 +83,21 @@ def _is_file(source: str | PathLike[str]) -> bool:
 
 def _smiles_records(path: Path) -> Iterator[Record]:
     """A SMILES and a name on each line; or a table with a column headed 'smiles'."""
-    column = None
-    for number, line in enumerate(read_text(path, MAX_BYTES).split("\n"), 1):
-        cells = [cell.strip('"') for cell in _CELLS.findall(line)]
-        if not cells or cells[0].startswith("#"):
-            continue
-        if column is None:
-            headed = [place for place, cell in enumerate(cells) if cell.lower().endswith("smiles")]
-            column = headed[0] if headed else 0
-            if headed:
-                continue
-        if column and (separator := next((mark for mark in "\t;," if mark in line), None)):
-            cells = next(csv.reader([line], delimiter=separator))
-        smiles = cells.pop(column).strip() if column < len(cells) else ""
-        yield Record(" ".join(cells) or f"line {number}", partial(as_mixture, smiles), smiles)
+    lines = read_text(path, MAX_BYTES).splitlines(keepends=True)
+    rows: Iterable[list[str]] = ([cell.strip('"') for cell in _CELLS.findall(line)] for line in lines)
+    start = column = 0
+    for number, line in enumerate(lines[:_TITLE_LINES]):
+        separator = next((mark for mark in "\t;," if mark in line), " ")
+        titles = [cell.strip().lower() for cell in next(csv.reader([line], delimiter=separator), [])]
+        if (headed := [place for place, title in enumerate(titles) if title.endswith("smiles")]) and line[0] != "#":
+            start, column = number + 1, headed[0]
+            table = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
+            rows = table if column else islice(rows, start, None)
+            break
+    for number, cells in enumerate(rows, start + 1):
+        if any(cells) and not cells[0].startswith(("#", "```")):
+            smiles = cells.pop(column).strip() if column < len(cells) else ""
+            yield Record(one_line(" ".join(cells)) or f"line {number}", partial(as_mixture, smiles), smiles)
 
 
 def _blocks(path: Path) -> Iterator[tuple[str, str]]:

@@ -1,6 +1,6 @@
 """What is known of a molecule without the library: generic atom kinds, natural geometry and bond-increment charges.
 
-Lengths, angles and increments are those of MMFF94 (Halgren, J. Comput. Chem. 17, 490, 1996), as RDKit implements it.
+Lengths, angles and increments are those of Halgren's MMFF94, as RDKit implements it.
 Where that has none, they follow from covalent radii, hybridisation and Gasteiger's increments.
 """
 

@@ -59,7 +59,11 @@ def _add_types(additions: Additions, typer: Typer, assignment: Assignment) -> li
                 additions.add("bond_increments", (types[atom], types[other]), found[0].values[:: 1 - 2 * found[1]])
     for atom, (name, like) in enumerate(zip(types, assignment.types, strict=True)):
         key: Key = (name,)
-        description = (molecule.atoms[atom].GetMass(), molecule.symbols[atom], str(len(molecule.neighbours[atom])))
+        description = (
+            molecule.mol.GetAtomWithIdx(atom).GetMass(),
+            molecule.symbols[atom],
+            str(len(molecule.neighbours[atom])),
+        )
         additions.add("atom_types", key, description, f"Like {like}, in {molecule.name}")
         classes = (lookup.classes(family, (like,))[0] for family in ("bond", "angle", "torsion", "improper"))
         additions.add("equivalence", key, (assignment.lennard_jones[atom].key[0], *classes))

@@ -1,6 +1,6 @@
 """The energy of each kind of .frc section, in eV: geometry and gathered parameters in, one value per interaction out.
 
-The forms are those of Jorgensen, Maxwell and Tirado-Rives, J. Am. Chem. Soc. 118, 11225 (1996).
+The forms are OPLS-AA's, with the factors that SEAMM's oplsaa.frc states above each table.
 """
 
 import math

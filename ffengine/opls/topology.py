@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from itertools import combinations
 
 from ffengine.opls.molecules import Molecule
@@ -27,8 +26,8 @@ def impropers(molecule: Molecule, centre: int) -> list[Atoms]:
     out, an inner and heavy one for preference; three equivalent neighbours take turns.
     """
     outer = molecule.neighbours[centre]
-    counts = Counter(molecule.symmetry[atom] for atom in outer)
-    unique = [atom for atom in outer if counts[molecule.symmetry[atom]] == 1]
+    ranks = [molecule.symmetry[atom] for atom in outer]
+    unique = [atom for atom, rank in zip(outer, ranks, strict=True) if ranks.count(rank) == 1]
     unique.sort(key=lambda a: (len(molecule.neighbours[a]) > 1, molecule.numbers[a], molecule.symmetry[a]))
     ways: list[Atoms] = []
     for axis in unique[-1:] or outer:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from operator import itemgetter
 from os import PathLike
@@ -17,15 +17,19 @@ from ffengine.opls.analogy import Analogies
 from ffengine.opls.assignment import Assignment, Gap, Interaction, TypedStructure
 from ffengine.opls.charges import complete_charges
 from ffengine.opls.generic_torsions import Context, bond_character
-from ffengine.opls.lookup import Lookup, Parameters
+from ffengine.opls.lookup import FORMULA_KINDS, Lookup, Parameters
 from ffengine.opls.molecules import CACHED_MOLECULES, Mixture, Molecule
 from ffengine.opls.patterns import Pattern, PatternSet
 from ffengine.opls.reference import Reference
 from ffengine.parsers import Entry, Library, read_library
 from ffengine.parsers.errors import FFEngineError
+from ffengine.parsers.model import Key
 
 if TYPE_CHECKING:
     from ase import Atoms
+
+Place = tuple[int, ...]
+Estimator = Callable[[Place, Key, Parameters | None], Parameters | None]  # atoms, their types, the row for those
 
 UNTYPED = "?"
 ESTIMATES = "estimates"  # the field of a fragment that lists which of its molecule's values are estimated
@@ -129,6 +133,7 @@ class _Completion:
         self.result = Assignment(molecule, [UNTYPED] * len(molecule), [""] * len(molecule))
         self.guessed: set[int] = set()
         self.fragment_charges: dict[int, float] = {}
+        self._characters: dict[Place, tuple[str, bool]] = {}
         self._places: dict[tuple[str, str], list[tuple[int, ...]]] = {}
 
     def run(self) -> Assignment:
@@ -138,13 +143,12 @@ class _Completion:
         if all(estimate for _, estimate in self._places):
             self.result.lennard_jones = [row for t in self.result.types if (row := self.lookup.find("nonbond", (t,)))]
             self._assign_charges()
-            found = {
-                "bond": self._bonds(),
+            self.result.terms = {
+                "bond": self._terms("bond", self.molecule.bonds, self._estimate_bond),
                 "angle": self._angles(),
-                "torsion": self._torsions(),
+                "torsion": self._terms("torsion", topology.torsions(self.molecule), self._estimate_torsion),
                 "improper": self._impropers(),
             }
-            self.result.terms = {family: list(self._recorded(family, terms)) for family, terms in found.items()}
         self.result.gaps += [Gap(what, places, estimate) for (what, estimate), places in self._places.items()]
         return self.result
 
@@ -176,8 +180,7 @@ class _Completion:
 
     def _guess_types(self) -> None:
         for atom, name in enumerate(self.result.types):
-            radical = self.molecule.neighbours[atom] and self.molecule.atoms[atom].GetNumRadicalElectrons()
-            if radical:
+            if atom in self.molecule.radicals:
                 self._note(f"OPLS has no type for a radical, {self.molecule.surroundings(atom)}", (atom,), "")
             elif name == UNTYPED:
                 nearest = self.analogies.nearest_type(self.reference, atom)
@@ -209,55 +212,52 @@ class _Completion:
         increments = [found for other in partners if (found := self.lookup.increment(types[atom], types[other]))]
         return own + increments if own or len(increments) == len(partners) else []
 
-    def _key(self, atoms: tuple[int, ...]) -> tuple[str, ...]:
-        return itemgetter(*atoms)(self.result.types)
+    def _terms(self, family: str, places: Sequence[Place], estimate: Estimator) -> list[Interaction]:
+        """The library's row where it has one and all the types are exact, and else an estimate."""
+        terms, types, find, is_exact = [], self.result.types, self.lookup.find, self.guessed.isdisjoint
+        for atoms in places:
+            row = find(family, key := itemgetter(*atoms)(types))
+            if not (row and is_exact(atoms)):
+                row = estimate(atoms, key, row)
+                if row is None or row.is_estimate:
+                    self._note(f"{family} {' '.join(min(key, key[::-1]))}", atoms, row.source if row else "")
+            if row:
+                terms.append(Interaction(atoms, row))
+        return terms
 
-    def _bonds(self) -> Iterator[tuple[tuple[int, ...], Parameters | None, float]]:
-        for atoms in self.molecule.bonds:
-            row = self.lookup.find("bond", key := self._key(atoms))
-            if not (row and self.guessed.isdisjoint(atoms)):
-                row = self.analogies.harmonic("bond", key, row, self.reference.length(*atoms))
-            yield atoms, row, 1.0
+    def _estimate_bond(self, atoms: Place, key: Key, row: Parameters | None) -> Parameters | None:
+        return self.analogies.harmonic("bond", key, row, self.reference.length(*atoms))
 
-    def _angles(self) -> Iterator[tuple[tuple[int, ...], Parameters | None, float]]:
-        for atoms in topology.angles(self.molecule):
-            row = self.lookup.find("angle", key := self._key(atoms))
-            exact = row and self.guessed.isdisjoint(atoms)
-            if len(self.molecule.neighbours[atoms[1]]) > 4:  # one rest angle cannot serve both cis and trans
-                row = row if row and exact and not row.kind.startswith(("quadratic", "rigid")) else None
-            elif not exact:
-                row = self.analogies.harmonic("angle", key, row, self.reference.angle(*atoms))
-            yield atoms, row, 1.0
+    def _estimate_angle(self, atoms: Place, key: Key, row: Parameters | None) -> Parameters | None:
+        if len(self.molecule.neighbours[atoms[1]]) > 4:
+            return None
+        return self.analogies.harmonic("angle", key, row, self.reference.angle(*atoms))
 
-    def _torsions(self) -> Iterator[tuple[tuple[int, ...], Parameters | None, float]]:
-        characters: dict[tuple[int, ...], tuple[str, bool]] = {}
-        for atoms in topology.torsions(self.molecule):
-            row = self.lookup.find("torsion", self._key(atoms))
-            if not (row and self.guessed.isdisjoint(atoms)):
-                if (axis := atoms[1:3]) not in characters:
-                    characters[axis] = bond_character(self.reference, *axis)
-                groups = tuple(map(self.reference.groups.__getitem__, atoms))
-                context = Context(*characters[axis], min(groups, groups[::-1]))
-                row = self.analogies.torsion(context, row, self.guessed.isdisjoint(axis))
-            yield atoms, row, 1.0
+    def _estimate_torsion(self, atoms: Place, key: Key, row: Parameters | None) -> Parameters | None:
+        if (axis := atoms[1:3]) not in self._characters:
+            self._characters[axis] = bond_character(self.reference, *axis)
+        groups = itemgetter(*atoms)(self.reference.groups)
+        context = Context(*self._characters[axis], min(groups, groups[::-1]))
+        return self.analogies.torsion(context, row, self.guessed.isdisjoint(axis))
 
-    def _impropers(self) -> Iterator[tuple[tuple[int, ...], Parameters | None, float]]:
+    def _angles(self) -> list[Interaction]:
+        """A centre with over four neighbours needs a formula: one rest angle cannot serve both cis and trans."""
+        terms = self._terms("angle", topology.angles(self.molecule), self._estimate_angle)
+        if max(map(len, self.molecule.neighbours)) > 4:
+            for atoms, row, _ in terms:
+                if len(self.molecule.neighbours[atoms[1]]) > 4 and row.kind not in FORMULA_KINDS:
+                    self._note(f"angle formula for {self.molecule.surroundings(atoms[1])}", atoms, "")
+        return terms
+
+    def _impropers(self) -> list[Interaction]:
         """OPLS gives many three-connected types no improper, so only guessed ones count as lacking it."""
+        terms, types = [], self.result.types
         for centre, outer in enumerate(self.molecule.neighbours):
             if len(outer) == 3:
-                row = self.lookup.find("improper", self._key((outer[0], outer[1], centre, outer[2])))
-                if not row and centre in self.guessed:
-                    row = self.analogies.improper(self.reference, centre)
-                ways = topology.impropers(self.molecule, centre) if row else []
-                yield from ((atoms, row, 1 / len(ways)) for atoms in ways)
-
-    def _recorded(
-        self, family: str, terms: Iterator[tuple[tuple[int, ...], Parameters | None, float]]
-    ) -> Iterator[Interaction]:
-        for atoms, row, weight in terms:
-            if row is None or row.is_estimate:
-                key = self._key(atoms)
-                key = key if family == "improper" else min(key, key[::-1])
-                self._note(f"{family} {' '.join(key)}", atoms, row.source if row else "")
-            if row:
-                yield Interaction(atoms, row, weight)
+                row = self.lookup.find("improper", itemgetter(*outer[:2], centre, outer[2])(types))
+                if not row and centre in self.guessed and (row := self.analogies.improper(self.reference, centre)):
+                    self._note(f"improper at {types[centre]}", (centre,), row.source)
+                if row:
+                    ways = topology.impropers(self.molecule, centre)
+                    terms += [Interaction(atoms, row, 1 / len(ways)) for atoms in ways]
+        return terms

@@ -13,7 +13,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from ase.data import atomic_masses, atomic_numbers
-from templates import Templates, ionic_liquids, long_hydrocarbons, organic
+from template_writer import Templates, portable
+from templates import ionic_liquids, long_hydrocarbons, organic
 
 from ffengine.libraries import catalogue
 from ffengine.parsers import Library, read_library
@@ -150,7 +151,8 @@ def type_tables(label: str, text: str, templates: Templates) -> list[Section]:
 
 def template_section(label: str, templates: Templates) -> Section:
     entries = {
-        name: {"smarts": smarts, "description": text, "overrides": []} for name, (text, smarts) in templates.items()
+        name: {"smarts": list(map(portable, smarts)), "description": text, "overrides": []}
+        for name, (text, smarts) in templates.items()
     }
     return Section("templates", label, tuple(Row(VERSION, "", (name,), (entry,)) for name, entry in entries.items()))
 

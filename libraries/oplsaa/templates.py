@@ -8,10 +8,7 @@ from __future__ import annotations
 
 import re
 
-Templates = dict[str, tuple[str, list[str]]]  # type -> description, patterns
-
-_LABELLED_ATOM = re.compile(r"\[([^\[\]]*):(\d+)\](\d*)")
-_CARBONS = ("CH3", "CH2", "CH", "C")
+from template_writer import CARBONS, Templates, Writer
 
 BENZENE = "c1ccccc1"
 OH = "[OX2H1]"
@@ -25,41 +22,6 @@ NITRO = "[NX3+](=O)[O-]"
 SULFONYL = "[SX4](=O)(=O)"
 GUANIDINIUM = "[CX3;$(C=[N+])](~[NX3])~[NX3]"
 DIENE = "$(C(=[CX3])-[CX3]=[CX3])"
-
-
-class Writer:
-    def __init__(self) -> None:
-        self.templates: Templates = {}
-
-    def add(self, name: int | str, description: str, *patterns: str) -> None:
-        name = f"opls_{name}" if str(name)[0].isdigit() else str(name)
-        self.templates.setdefault(name, (description, []))[1].extend(patterns)
-
-    def alkyl(self, group: str, pattern: str, *names: int | str | None, hydrogen: int | None = None) -> None:
-        """The CH3, CH2, CH and C bonded to a group, and otherwise to aliphatic carbon only."""
-        for branches, name in enumerate(names):
-            if name:
-                smarts = f"[CX4H{3 - branches}:1]{'(C)' * branches}{pattern}"
-                self.add(name, f"{_CARBONS[branches]} bonded to {group}", smarts)
-        if hydrogen:
-            self.add(hydrogen, f"H on an alkyl carbon bonded to {group}", f"[#1:1][CX4]{pattern}")
-
-    def ipso(self, name: int, group: str, *patterns: str) -> None:
-        self.add(name, f"Benzene carbon bonded to {group}", *(f"[c:1]1({pattern})ccccc1" for pattern in patterns))
-
-    def group(self, title: str, smarts: str, hydrogens: dict[int, int] | None = None) -> None:
-        """One pattern whose map numbers are types. A ring atom listed in ``hydrogens`` may carry alkyl instead."""
-        for atom in _LABELLED_ATOM.finditer(smarts):
-            query, number, closures = atom[1], int(atom[2]), atom[3]
-            before, after = (
-                _LABELLED_ATOM.sub(r"[\1]\3", part) for part in (smarts[: atom.start()], smarts[atom.end() :])
-            )
-            element = re.match(r"#1|Cl|Br|Si|[A-Za-z]", query)[0].capitalize().replace("#1", "H")  # type: ignore[index]
-            hydrogen = (hydrogens or {}).get(number)
-            condition = ";H1,$(*[CX4])" if hydrogen and query[0].islower() else ""
-            self.add(number, f"{element} of {title}", f"{before}[{query}{condition}:1]{closures}{after}")
-            if hydrogen:
-                self.add(hydrogen, f"H on opls_{number}, in {title}", f"{before}[{query}]{closures}([#1:1]){after}")
 
 
 def _atoms_and_small_molecules(w: Writer) -> None:
@@ -115,7 +77,7 @@ def _hydrocarbons(w: Writer) -> None:
 def _benzylic(w: Writer, group: str, pattern: str, *names: int) -> None:
     for branches, name in enumerate(names):
         smarts = f"[CX4H{2 - branches}:1]{'(C)' * branches}({BENZENE}){pattern}"
-        w.add(name, f"Benzylic {_CARBONS[branches + 1]} bonded to {group}", smarts)
+        w.add(name, f"Benzylic {CARBONS[branches + 1]} bonded to {group}", smarts)
         w.ipso(163, "a carbon with a polar group", f"[CX4H{2 - branches}]{'(C)' * branches}{pattern}")
 
 
@@ -129,7 +91,7 @@ def _alcohols_and_ethers(w: Writer) -> None:
     w.group("a 1,2,3-triol", f"[OX2H1:113][CX4]([CX4]{OH})[CX4]{OH}", {113: 114})
     for branches, name in enumerate((115, 116, 117)):
         smarts = f"[CX4H{2 - branches}:1]{'(C)' * branches}({OH})[CX4]{OH}"
-        w.add(name, f"{_CARBONS[branches + 1]} of a 1,2-diol or triol", smarts)
+        w.add(name, f"{CARBONS[branches + 1]} of a 1,2-diol or triol", smarts)
     w.add(118, "H on a carbon of a 1,2-diol or triol", f"[#1:1][CX4]({OH})[CX4]{OH}")
     _benzylic(w, "hydroxyl", OH, 160, 161, 162)
     w.group("a phenol", "[OX2H1:109][c:108]1ccccc1", {109: 110})
@@ -334,7 +296,7 @@ def _halogens(w: Writer) -> None:
         w.add(hydrogen, f"H on an alkyl carbon bonded to {symbol}", f"[#1:1][CX4]{symbol}")
         for branches, name in enumerate(carbons, 1):
             smarts = f"[CX4H{3 - branches}:1]{f'([C,{symbol}])' * branches}{symbol}"
-            w.add(name, f"{_CARBONS[branches]} bonded to {symbol}", smarts)
+            w.add(name, f"{CARBONS[branches]} bonded to {symbol}", smarts)
     w.group("a fluoroacetate", f"F[CX4H2:798]{CARBOXYLATE}")
     w.group("a chloroacetate", f"Cl[CX4H2:799]{CARBOXYLATE}")
     w.add(795, "F of a perfluoroalkyl group", "[F:1][CX4](F)([C,F])[C,F]", "[F:1][CX4](CF)(CF)CF")
