@@ -52,14 +52,14 @@ def nci_smiles() -> list[str]:
 def coverage(data: Path) -> None:
     everything = nci_smiles()
     for title, chosen in (("first 1,000", everything[:1000]), (f"other {len(everything) - 1000:,}", everything[1000:])):
-        typer, began = Typer(), time.perf_counter()
+        typer, began = Typer(), time.process_time()
         counts, wrong = Counter[str](), 0
         for smiles in chosen:
             typed = typer.attempt(smiles)
             counts[typed.status] += 1
             wrong += typed.status != "failed" and abs(typed.charges.sum() - typed.mixture.charge) > 1e-9
-        rate = len(chosen) / (time.perf_counter() - began)
-        print(f"NCI, {title}: {dict(counts)}, {wrong} wrong net charges, {rate:.0f} molecules a second")
+        rate = len(chosen) / (time.process_time() - began)
+        print(f"NCI, {title}: {dict(counts)}, {wrong} wrong net charges, {rate:.0f} molecules a CPU second")
 
 
 def scans(data: Path) -> list[list[Atoms]]:
