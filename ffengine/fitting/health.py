@@ -62,12 +62,14 @@ def _dynamics(model: Potential, structures: Sequence[Atoms]) -> Check:
     real = [atoms for atoms in structures if atoms.numbers.all()] or structures
     size = max((len(atoms) for atoms in real if len(atoms) <= MOST_ATOMS), default=min(map(len, real)))
     candidates = [atoms for atoms in real if len(atoms) == size][:20]
-    atoms = candidates[int(model.evaluate(candidates)["forces"].view(len(candidates), -1).norm(dim=1).argmin())].copy()
-    what = f"{N_STEPS * TIME_STEP:g} fs of {atoms.get_chemical_formula()} from {KELVIN} K"
-    atoms.calc = model.calculator()
-    spread = np.sqrt(atoms.get_masses() * units.kB * KELVIN)[:, None]
-    atoms.set_momenta(spread * np.random.default_rng(0).normal(size=(size, 3)))
+    what = f"{N_STEPS * TIME_STEP:g} fs from {KELVIN} K"
     try:
+        atoms = candidates[
+            int(model.evaluate(candidates)["forces"].view(len(candidates), -1).norm(dim=1).argmin())
+        ].copy()
+        atoms.calc, what = model.calculator(), f"{atoms.get_chemical_formula()}, {what}"
+        spread = np.sqrt(atoms.get_masses() * units.kB * KELVIN)[:, None]
+        atoms.set_momenta(spread * np.random.default_rng(0).normal(size=(size, 3)))
         totals = [atoms.get_total_energy() for _ in VelocityVerlet(atoms, TIME_STEP * units.fs).irun(N_STEPS)]
     except FFEngineError as error:
         return Check("Dynamics", False, f"{what}: {error}")

@@ -35,9 +35,10 @@ class _Kind(NamedTuple):
 
 
 class Group:
-    """Structures that are evaluated together."""
+    """Structures that are evaluated together, ``replicas`` times over so that a backward pass yields as many rows."""
 
-    def __init__(self, structures: Sequence[Structure], columns: Mapping[Quantity, int]):
+    def __init__(self, structures: Sequence[Structure], columns: Mapping[Quantity, int], replicas: int = 1):
+        self._replicas, self._distinct, structures = replicas, structures, [*structures] * replicas
         self.system, self._kinds = System(structures), {}
         owned = [(owner, quantity) for owner, structure in enumerate(structures) for quantity in structure.quantities]
         for kind in dict.fromkeys(quantity.kind for _, quantity in owned):
@@ -66,7 +67,7 @@ class Group:
 
         At a minimum of Φ over the freedoms u, du/dx = −(∂²Φ/∂u²)⁻¹ ∂²Φ/∂u∂x.
         """
-        system, at = self.system, torch.from_numpy(freedom).requires_grad_()
+        system, at = self.system, torch.from_numpy(np.tile(freedom, self._replicas)).requires_grad_()
         copies = torch.tensor(x).repeat(len(system.structures), 1).requires_grad_()
         tables = tables_at(copies)
         state = system.state(model.with_tables(tables), at, first_order=False, tether=tether)
@@ -79,13 +80,13 @@ class Group:
         if not self._follows_minimum:
             return direct, []
         by_freedom = [row for each, _ in rows for row in each]
-        owners = np.concatenate([kind.owners for kind in self._kinds.values()])
+        owners = np.concatenate([kind.owners[kind.owners < len(self._distinct)] for kind in self._kinds.values()])
         (slopes,) = torch.autograd.grad(state.energy.total() + state.restraints.sum(), at, create_graph=True)
         hessian_rows, mixed = self._rows(
             slopes, np.arange(len(system.structures)).repeat(np.diff(system.starts)), at, copies
         )
         responses = []
-        for owner, structure in enumerate(system.structures):
+        for owner, structure in enumerate(self._distinct):
             own = slice(*system.starts[owner : owner + 2])
             responses.append(_response(np.array(hessian_rows[own]), mixed[own], structure.movable))
             for row in np.flatnonzero(owners == owner):
@@ -96,15 +97,17 @@ class Group:
         self, values: Tensor, owners: np.ndarray, at: Tensor, copies: Tensor
     ) -> tuple[list[np.ndarray], np.ndarray]:
         """Each value's gradient in its structure's freedoms and in x. A pass takes one value of every structure."""
-        starts, by_x = self.system.starts, np.zeros((len(owners), copies.shape[1]))
+        starts, n_rows = self.system.starts, len(owners) // self._replicas
+        turns, replica = np.divmod(np.arange(n_rows) - np.searchsorted(owners, owners[:n_rows]), self._replicas)
+        places = replica * n_rows + np.arange(n_rows)
+        owners, by_x = owners[places], np.zeros((n_rows, copies.shape[1]))
         by_freedom = [np.zeros(starts[owner + 1] - starts[owner]) for owner in owners]
-        turns = np.arange(len(owners)) - np.searchsorted(owners, owners)
         for turn in range(turns.max() + 1 if values.requires_grad else 0):
-            chosen = turns == turn
-            weights = torch.from_numpy(chosen.astype(float))
+            chosen, weights = np.flatnonzero(turns == turn), torch.zeros_like(values)
+            weights[places[chosen]] = 1
             gradients = torch.autograd.grad(values, (at, copies), weights, retain_graph=True, materialize_grads=True)
             by_x[chosen], flat = gradients[1].numpy()[owners[chosen]], gradients[0].numpy()
-            for row in np.flatnonzero(chosen):
+            for row in chosen:
                 by_freedom[row] = flat[starts[owners[row]] : starts[owners[row] + 1]]
         if not np.isfinite(by_x).all():
             name = self.system.batch.names[owners[np.isfinite(by_x).all(axis=1).argmin()]]

@@ -17,10 +17,18 @@ from ffengine.fitting.trainset.system import Structure
 from ffengine.parsers.errors import FFEngineError
 
 ATOMS_PER_GROUP = 2000
+ATOMS_PER_PASS, MOST_REPLICAS = 1000, 16  # with fewer atoms than this, a pass costs mostly its overhead
+PERIODIC_COST = 10  # small cells have many images
 LONGEST_GUESS = 0.1  # Å
 # eV/Å², by degree of smoothing. Tied to its given geometry, a floppy structure cannot jump between conformers.
 TETHERS = (0.0, 0.01, 0.1, 1.0)
 WARM_RANGE = 1.5  # in scales; further than this, structures drift into other minima than their given geometries reach
+
+
+def _passes(structure: Structure) -> int:
+    if depends_on_minimum(structure):
+        return structure.size
+    return max(1, sum(quantity.kind in ("force", "charge") for quantity in structure.quantities))
 
 
 class Evaluator:
@@ -33,15 +41,22 @@ class Evaluator:
         alike: dict[tuple[bool, int], list[int]] = {}
         for index, structure in enumerate(self.structures):
             # A group costs as many backward passes as its most demanding structure, so like goes with like.
-            follows = depends_on_minimum(structure)
-            passes = structure.size if follows else sum(q.kind in ("force", "charge") for q in structure.quantities)
-            alike.setdefault((follows, int(np.log(max(passes, 1)) / np.log(4))), []).append(index)
+            alike.setdefault((depends_on_minimum(structure), int(np.log(_passes(structure)) / np.log(4))), []).append(
+                index
+            )
         self._members = [
             members[part]
             for members in alike.values()
             for part in chunks([len(self.structures[index].atoms) for index in members], ATOMS_PER_GROUP)
         ]
-        self._groups = [Group([self.structures[i] for i in members], trainset.quantities) for members in self._members]
+        self._groups, self._replicated = [], []
+        for structures in ([self.structures[index] for index in members] for members in self._members):
+            size = sum(len(each.atoms) * (PERIODIC_COST if each.atoms.pbc.any() else 1) for each in structures)
+            replicas = int(np.clip(ATOMS_PER_PASS // size, 1, min(max(map(_passes, structures)), MOST_REPLICAS)))
+            self._groups.append(Group(structures, trainset.quantities))
+            self._replicated.append(
+                Group(structures, trainset.quantities, replicas) if replicas > 1 else self._groups[-1]
+            )
 
     def errors(
         self, model: TablePotential, starts: list[Minimum], tether: float = 0.0
@@ -60,8 +75,10 @@ class Evaluator:
     ) -> tuple[np.ndarray, dict[int, Response]]:
         """Of the errors over their sigmas, with the responses of the structures for which it took them."""
         rows, responses = np.zeros((len(self.trainset.quantities), len(x))), {}
-        for members, (group, freedom) in zip(self._members, self._groups_at(minima), strict=True):
-            rows[group.columns], found = group.jacobian(model, selection.tables, x, freedom, tether)
+        for members, replicated, (group, freedom) in zip(
+            self._members, self._replicated, self._groups_at(minima), strict=True
+        ):
+            rows[group.columns], found = replicated.jacobian(model, selection.tables, x, freedom, tether)
             responses |= dict(zip(members, found, strict=False))
         return self.trainset.combination @ rows / self.trainset.sigmas[:, None], responses
 

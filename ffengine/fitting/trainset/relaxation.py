@@ -16,6 +16,7 @@ from ffengine.parsers.errors import FFEngineError
 TOLERANCE = 2e-3  # eV/Å, root mean square; tight, so that the loss is smooth
 ACCEPTABLE_FORCE = 0.0434  # eV/Å (1 kcal/mol/Å); a structure left with more is reported, unless it has its own ENDPO
 MAX_ITERATIONS = 400
+MAX_WARM_ITERATIONS = 30  # from earlier minima; what is left over continues from the next point
 _FIRST_STIFFNESS, _FIRST_RADIUS, _LARGEST_RADIUS, _SMALLEST_RADIUS = 20.0, 0.05, 0.2, 5e-5  # eV/Å², Å
 _LEDGE = 0.02  # eV; a step in the energy that a move may climb if the forces say it goes downhill
 
@@ -74,7 +75,8 @@ def relax(
         i: _Descent(s, start) for i, (s, start) in enumerate(zip(structures, starts, strict=True)) if s.movable.any()
     }
     batched: list[_Descent] = []
-    for _ in range(MAX_ITERATIONS):
+    warm = any(start.inverse_hessian is not None for start in starts)
+    for _ in range(MAX_WARM_ITERATIONS if warm else MAX_ITERATIONS):
         active = [descent for descent in descents.values() if not descent.done]
         if not active:
             break
