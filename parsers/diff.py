@@ -10,6 +10,7 @@ from typing import Any
 
 from ffengine.parsers.library import Library
 from ffengine.parsers.model import Key
+from ffengine.parsers.nn_library import NetworkLibrary
 from ffengine.parsers.reaxff import reaxff_requirements, reaxff_tables
 from ffengine.parsers.reaxff_columns import COLUMNS, GENERAL, REPEATED_ANGLES, SECTIONS
 from ffengine.parsers.schema import JSON_KINDS, LAYOUTS, canonical_key, has_rows
@@ -75,6 +76,8 @@ def _tables(library: Library) -> dict[str, _Table]:
     if is_reaxff:
         settings |= asdict(reaxff_requirements(library))
         tables = _reaxff_tables(library)
+    if isinstance(library, NetworkLibrary):
+        settings |= library.functions._asdict()
     for kind in library.kinds:
         if kind != "metadata" and not (is_reaxff and kind in _REAXFF_KINDS):
             tables[kind] = _section_table(library, kind)
@@ -93,11 +96,11 @@ def _section_table(library: Library, kind: str) -> _Table:
 
 def _reaxff_tables(library: Library) -> dict[str, _Table]:
     tables = {}
-    for name, table in reaxff_tables(library, tuple(COLUMNS)).items():
+    for name, table in reaxff_tables(library).items():
         rows = {}
         seen: Counter[Key] = Counter()
         for key, values in zip(table.keys, table.values.tolist(), strict=True):
-            key = canonical_key(SECTIONS[name][0], key) if key else key
+            key = canonical_key(SECTIONS[name][0], key) if name in SECTIONS else min(key, key[::-1])
             seen[key] += 1
             rows[key if seen[key] == 1 else (*key, f"#{seen[key]}")] = dict(zip(table.columns, values, strict=True))
         if name == "general":

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from ffengine.parsers.errors import ParseError
-from ffengine.parsers.json_syntax import JsonObject, parse_json
+from ffengine.parsers.json_syntax import JsonObject
 from ffengine.parsers.model import Row, Section, Text
 from ffengine.parsers.patterns import pattern_row
 from ffengine.parsers.schema import JSON_KINDS, LAYOUTS, OWN_FORMAT, has_rows, layout_of
@@ -49,12 +49,13 @@ def _item_json(kind: str, item: Row | Text) -> Any:
     return row | ({"comment": item.comment} if item.comment else {})
 
 
-def read_json(text: str, file: str) -> list[Section]:
-    document = parse_json(text, file)
+def json_sections(document: Any, file: str) -> list[Section]:
     if not isinstance(document, JsonObject) or document.get("format") != FORMAT_NAME:
-        networks = isinstance(document, dict) and "p" in document
-        found = "a ReaxFF-nn library, which ffengine cannot read" if networks else "not an ffengine library"
-        raise ParseError(f'this JSON is {found}; give a .frc, an ffield, or JSON with "format": "{FORMAT_NAME}"', file)
+        raise ParseError(
+            f'this JSON is not an ffengine library, with "format": "{FORMAT_NAME}", nor a ReaxFF-nn library, with '
+            '"p"; give one of those, a .frc or an ffield',
+            file,
+        )
     fields = _Fields(document, file, ("format", "format_version", "sections"))
     if fields.number("format_version") != OWN_FORMAT:
         raise fields.error(f"the format version is {document['format_version']}, not {OWN_FORMAT}; upgrade ffengine")

@@ -17,6 +17,7 @@ MAX_NESTING = 32
 class JsonObject(dict[str, Any]):
     line = 0
     nesting = 0
+    places: dict[str, tuple[int | None, int | None]]  # the line and column of each member's name
 
 
 class _JsonArray(list[Any]):
@@ -52,7 +53,7 @@ class _Build(Transformer):
         value = float(token)
         if not math.isfinite(value):
             raise _fault("this number is too large; correct it", token)
-        return int(value) if token.lstrip("-").isdigit() else value
+        return int(token) if token.lstrip("-").isdigit() else value
 
     def true(self, _: list[Token]) -> bool:
         return True
@@ -71,6 +72,7 @@ class _Build(Transformer):
     def object(self, children: list[Any]) -> JsonObject:
         result = JsonObject()
         result.line, result.nesting = children[0].line, _nesting(children[2::2])
+        result.places = {_unquote(name): (name.line, name.column) for name in children[1::2]}
         for name, value in zip(children[1::2], children[2::2], strict=True):
             if result.setdefault(_unquote(name), value) != value:
                 raise _fault(f"{name} appears twice in one object with different values; remove one", name)

@@ -10,9 +10,11 @@ from ffengine.parsers.errors import FFEngineWarning, ParseError
 from ffengine.parsers.ffield_reader import read_ffield, title_length
 from ffengine.parsers.files import read_text
 from ffengine.parsers.frc_reader import read_frc
-from ffengine.parsers.json_format import FORMAT_NAME, read_json
+from ffengine.parsers.json_format import FORMAT_NAME, json_sections
+from ffengine.parsers.json_syntax import parse_json
 from ffengine.parsers.library import Library
 from ffengine.parsers.model import Section
+from ffengine.parsers.nn_library import NetworkLibrary, is_network_document
 from ffengine.parsers.reaxff import check_reaxff
 from ffengine.parsers.schema import has_rows
 
@@ -20,7 +22,7 @@ _FRC_SIGN = re.compile(r"^[^\S\n]*+(#(define|include)\s|!(MolSSI|BIOSYM)\s+force
 
 
 def read_library(path: str | PathLike[str], *, define: str | None = None, version: str | None = None) -> Library:
-    """Read a SEAMM .frc file, a ReaxFF ``ffield`` or an ffengine JSON library.
+    """Read a SEAMM .frc file, a ReaxFF ``ffield``, an ffengine JSON library or a ReaxFF-nn one.
 
     ``define`` picks one of the file's force fields (default: the first), and ``version`` ignores newer rows.
     """
@@ -34,21 +36,31 @@ def read_library(path: str | PathLike[str], *, define: str | None = None, versio
 
 def parse_library(text: str, file: str, *, define: str | None = None, version: str | None = None) -> Library:
     """Like :func:`read_library`, for text that stands in for ``file``."""
-    library = Library(_sections(text, file), file, define=define, version=version)
+    if _is_json(text):
+        document = parse_json(text, file)
+        if is_network_document(document):
+            return NetworkLibrary(document, file, define=define, version=version)
+        sections = json_sections(document, file)
+    else:
+        sections = _sections(text, file)
+    library = Library(sections, file, define=define, version=version)
     if library.form == "reaxff":
         check_reaxff(library)
     return library
 
 
-def _sections(text: str, file: str) -> list[Section]:
+def _is_json(text: str) -> bool:
     if re.match(r'\s*+(\{\s*+["}]|\[\s*+[{\["\]\d])', text):
-        return read_json(text, file)
+        return True
+    damaged = text.lstrip().startswith("{") or f'"{FORMAT_NAME}"' in text
+    return damaged and not _FRC_SIGN.search(text) and title_length(text) is None
+
+
+def _sections(text: str, file: str) -> list[Section]:
     if _FRC_SIGN.search(text):
         return read_frc(text, file)
     if title_length(text) is not None:
         return read_ffield(text, file)
-    if text.lstrip().startswith("{") or f'"{FORMAT_NAME}"' in text:
-        return read_json(text, file)
     raise ParseError(
         f"this {'is not a parameter file' if text.strip() else 'file is empty'}; give a SEAMM .frc file (with a "
         "#define section), a ReaxFF ffield (a title, then the number of general parameters) or a JSON library",

@@ -11,6 +11,7 @@ import numpy as np
 from ffengine.parsers.errors import FFEngineError, ParseError
 from ffengine.parsers.library import Entry, Library
 from ffengine.parsers.model import Key
+from ffengine.parsers.nn_library import NetworkLibrary
 from ffengine.parsers.reaxff_columns import COLUMNS, GENERAL, REPEATED_ANGLES, SECTIONS, section_columns
 from ffengine.parsers.revision import revise
 from ffengine.parsers.schema import LAYOUTS, Column
@@ -23,7 +24,7 @@ TABLES = ("general", "atoms", "bonds", "off_diagonal", "angles", "torsions", "hy
 LOW_GRADIENT_TABLES = ("low_gradient_atoms", "low_gradient_pairs")
 
 # QEq fields carry a placeholder of 0 or 0.5 as their bond softness; ACKS2 needs hundreds.
-_LEAST_ACKS2_SOFTNESS = 10.0
+LEAST_ACKS2_SOFTNESS = 10.0
 
 
 @dataclass(frozen=True)
@@ -46,10 +47,12 @@ class Cell(NamedTuple):
         return self.entry.file_values[self.column]
 
 
-def reaxff_tables(library: Library, names: tuple[str, ...] = TABLES) -> dict[str, ParameterTable]:
-    """The tables in ``ffield`` column order, with energies in eV. ``LOW_GRADIENT_TABLES`` can be asked for too."""
+def reaxff_tables(library: Library, names: tuple[str, ...] | None = None) -> dict[str, ParameterTable]:
+    """The tables in ``ffield`` column order, with energies in eV: by default, all that the library uses."""
+    if isinstance(library, NetworkLibrary):
+        return {name: table for name, table in library.tables.items() if names is None or name in names}
     tables = {}
-    for name in names:
+    for name in names or TABLES + LOW_GRADIENT_TABLES * _has_low_gradient(library):
         units = [Column(column.name, column.unit).unit for column in COLUMNS[name]]
         factors = [conversion_factor(column.unit, unit) for column, unit in zip(COLUMNS[name], units, strict=True)]
         rows = (
@@ -63,25 +66,28 @@ def reaxff_tables(library: Library, names: tuple[str, ...] = TABLES) -> dict[str
 def reaxff_requirements(library: Library) -> ReaxFFRequirements:
     softness = reaxff_tables(library, ("general",))["general"].column("bond_softness")[0]
     stated = library.metadata.get("charges", "qeq").lower().partition("/")[0]
-    low_gradient = bool(library.entries(*SECTIONS["low_gradient_atoms"]))
+    low_gradient = _has_low_gradient(library)
     if stated == "none":
         return ReaxFFRequirements("none", low_gradient)
     if stated not in ("qeq", "acks2"):
         row = library.entries("metadata")["charges",].row
         raise row.error(f"ReaxFF has no charge model {stated!r}; write qeq/reaxff, acks2/reaxff or none")
-    return ReaxFFRequirements(
-        "acks2" if stated == "acks2" or softness >= _LEAST_ACKS2_SOFTNESS else "qeq", low_gradient
-    )
+    return ReaxFFRequirements("acks2" if stated == "acks2" or softness >= LEAST_ACKS2_SOFTNESS else "qeq", low_gradient)
 
 
 def with_values(library: Library, tables: Mapping[str, ParameterTable], note: str) -> Library:
     """A library that holds the given tables. Changed rows get a new version and a reference that holds the note."""
-    if unknown := set(tables) - set(COLUMNS):
-        raise FFEngineError(f"ReaxFF has no table {min(unknown)!r}; choose from {', '.join(COLUMNS)}")
+    known = library.tables if isinstance(library, NetworkLibrary) else COLUMNS
+    if unknown := set(tables) - set(known):
+        raise FFEngineError(f"ReaxFF has no table {min(unknown)!r}; choose from {', '.join(known)}")
+    if isinstance(library, NetworkLibrary):
+        for name, new in tables.items():
+            _check_replacement(name, library.tables[name], new, may_grow=False)
+        return library.with_tables(tables, note)
     changes: dict[str, dict[Key, dict[str, float]]] = {}
     for name, old in reaxff_tables(library, tuple(tables)).items():
         new = tables[name]
-        _check_replacement(name, old, new)
+        _check_replacement(name, old, new, may_grow=name == "offsets")
         if name == "offsets":
             rows = zip(new.keys, new.column("energy").tolist(), strict=True)
             changes[SECTIONS[name][0]] = {key: {"energy": energy} for key, energy in rows}
@@ -99,8 +105,10 @@ def with_values(library: Library, tables: Mapping[str, ParameterTable], note: st
 
 def check_reaxff(library: Library) -> None:
     """Raise for a ReaxFF library that is incomplete or names elements it does not declare."""
-    reaxff_tables(library, tuple(COLUMNS))
-    reaxff_requirements(library)
+    tables = reaxff_tables(library, tuple(COLUMNS))
+    if reaxff_requirements(library).low_gradient:
+        for (name,) in set(tables["atoms"].keys) - set(tables["low_gradient_atoms"].keys):
+            raise ParseError(f"{name} has no low-gradient parameters, but other elements do; add them", library.path)
 
 
 def table_cells(library: Library, table: str) -> list[tuple[Key, list[Cell]]]:
@@ -122,8 +130,12 @@ def table_cells(library: Library, table: str) -> list[tuple[Key, list[Cell]]]:
     return rows
 
 
-def _check_replacement(name: str, old: ParameterTable, new: ParameterTable) -> None:
-    same_rows = set(old.keys) <= set(new.keys) if name == "offsets" else new.keys == old.keys
+def _has_low_gradient(library: Library) -> bool:
+    return bool(library.entries(*SECTIONS["low_gradient_atoms"]))
+
+
+def _check_replacement(name: str, old: ParameterTable, new: ParameterTable, may_grow: bool) -> None:
+    same_rows = set(old.keys) <= set(new.keys) if may_grow else new.keys == old.keys
     if new.columns != old.columns or not same_rows or new.values.shape != (len(new.keys), len(new.columns)):
         raise FFEngineError(f"the table {name} must keep the rows and columns that the library gave it")
     for i, j in np.argwhere(~np.isfinite(new.values)):

@@ -23,7 +23,7 @@ COLUMNS = {
         p_val9:Pval,9  p_val10:Pval,10  unused_19:not_used_1  p_pen2:Ppen,2  p_pen3:Ppen,3  p_pen4:Ppen,4
         unused_23:not_used_2  p_tor2:Ptor,2  p_tor3:Ptor,3  p_tor4:Ptor,4  unused_27:not_used_3  p_cot2:Pcot,2
         p_vdw1:PvdW,1  bond_order_cutoff:BO_cutoff  p_coa4:Pcoa,4  p_ovun4:Povun,4  p_ovun3:Povun,3  p_val8:Pval,8
-        bond_softness:not_used_4  unused_36:not_used_5  unused_37:not_used_6  triple_bond_flag:not_used_7
+        bond_softness:not_used_4  lg_scale:not_used_5  unused_37:not_used_6  triple_bond_flag:not_used_7
         p_coa3:Pcoa,3
     """),
     "atoms": _columns("""

@@ -101,7 +101,7 @@ class SparseSolver:
 
     def multiply(self, vector: np.ndarray) -> np.ndarray:
         """A·vector"""
-        return _multiply(self._matrix, vector[self._atom_of_row])[self._row_of_atom]
+        return multiply_rows(self._matrix, vector[self._atom_of_row])[self._row_of_atom]
 
     def solve(
         self, right_side: np.ndarray, totals: np.ndarray, guess: np.ndarray | None = None
@@ -154,7 +154,7 @@ Matrix = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
 @kernel
-def _multiply(matrix: Matrix, vector: np.ndarray) -> np.ndarray:
+def multiply_rows(matrix: Matrix, vector: np.ndarray) -> np.ndarray:
     row_starts, partners, couplings, row_of_site, diagonal = matrix
     spread = np.zeros((len(row_of_site), 2))  # each site's input and output, side by side in memory
     for site in range(len(row_of_site)):
@@ -189,7 +189,7 @@ def _conjugate_gradients(
         shortfall = (totals[s] - _sum(x, rows)) / _sum(uniform, rows)
         for i in rows:
             x[i] += shortfall * uniform[i]
-    product, residual = _multiply(matrix, x), np.empty(len(x))
+    product, residual = multiply_rows(matrix, x), np.empty(len(x))
     for i in range(len(x)):
         residual[i] = right_side[i] - product[i]
     for _ in range(MAX_ITERATIONS):
@@ -211,7 +211,7 @@ def _conjugate_gradients(
             norms[s] = norm if largest > TOLERANCE else 0.0
         if unfinished < 0:
             return product, -1
-        image = _multiply(matrix, direction)
+        image = multiply_rows(matrix, direction)
         for s in range(len(totals)):
             if norms[s] == 0:
                 continue

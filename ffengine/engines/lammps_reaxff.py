@@ -30,6 +30,8 @@ ENERGY_TOLERANCE, FORCE_TOLERANCE, CHARGE_TOLERANCE = 1e-6, 1e-5, 1e-6  # eV/ato
 SAFE_CELL_HEIGHT = 10.0  # Å; in thinner cells LAMMPS drops some interactions of an atom with its own images
 INPUT_FILES = ("ffield", "data.lammps", "in.lammps")
 
+_TIGHT_TOLERANCE = {"qeq": 1e-11, "acks2": 1e-18}  # the errors of its ACKS2 charges go as the root of this
+_DIVERGED_CHARGE = 100.0  # e
 _ROOMY_LISTS = "safezone 2 mincap 200 minhbonds 200"
 _DYNAMICS = """
 timestep 0.25
@@ -47,17 +49,27 @@ def setup_script(
     """Commands up to the point where a run can start. Without a ``charge_tolerance``, charges stay as in the data."""
     lower, upper = model.taper_radii
     equilibrate = model.equilibrates_charges and charge_tolerance is not None
+    dispersion = " lgvdw yes" * ("low_gradient_atoms" in model.loaded)
     lines = [
         "units real",
         "atom_style charge",
         box.boundary,
         f"read_data {data_file}",
-        f"pair_style reaxff {control_file} checkqeq {'yes' if equilibrate else 'no'} {_ROOMY_LISTS}",
+        f"pair_style reaxff {control_file} checkqeq {'yes' if equilibrate else 'no'} {_ROOMY_LISTS}{dispersion}",
         f"pair_coeff * * ffield {' '.join(elements_of(box.atoms))}",
     ]
     if equilibrate:
-        lines.append(f"fix charges all qeq/reaxff 1 {lower!r} {upper!r} {charge_tolerance} reaxff maxiter 1000")
+        style = f"{model.charge_model}/reaxff"
+        lines.append(f"fix charges all {style} 1 {lower!r} {upper!r} {charge_tolerance} reaxff maxiter 1000")
     return "\n".join(lines) + "\n"
+
+
+def _require_classical(model: ReaxFF) -> None:
+    if model.is_nn:
+        raise FFEngineError(
+            f"LAMMPS cannot evaluate {model.library.name}, a ReaxFF-nn library. Export it as JSON for I-ReaxFF, or "
+            "run it through model.calculator()."
+        )
 
 
 def elements_of(atoms: Atoms) -> list[str]:
@@ -73,8 +85,9 @@ def safe_supercell(atoms: Atoms) -> Atoms:
 
 def write_inputs(model: ReaxFF, atoms: Atoms, folder: Path) -> Atoms:
     """Write ``ffield``, ``data.lammps`` and ``in.lammps``; return the structure written, which may be a supercell."""
+    _require_classical(model)
     if total_charge(atoms, "the structure"):
-        raise FFEngineError("LAMMPS's fix qeq/reaxff makes every structure neutral, but this one has a net charge")
+        raise FFEngineError("LAMMPS makes every structure neutral, but this one has a net charge")
     box = lammps.Box.around(safe_supercell(atoms))
     charges = model.evaluate(box.atoms, forces=False)["charges"].numpy(force=True)
     folder.mkdir(parents=True, exist_ok=True)
@@ -95,9 +108,12 @@ def evaluate(library: Library, frames: Sequence[Atoms], charges: Sequence[np.nda
         library.save_ffield(folder / "ffield")
         for index, (atoms, box) in enumerate(zip(frames, boxes, strict=True)):
             given = charges[index] if charges and total_charge(atoms, f"frame {index}") else None
+            if given is not None and model.charge_model == "acks2":
+                raise FFEngineError(f"frame {index} has a net charge, for which LAMMPS has no ACKS2 energy")
             data = box.data_file(elements_of(atoms), np.zeros(len(atoms)) if given is None else given)
             (folder / f"data.{index}").write_text(data)
-            script += setup_script(model, box, f"data.{index}", 1e-11 if given is None else None) + _single_point(index)
+            tolerance = _TIGHT_TOLERANCE.get(model.charge_model) if given is None else None
+            script += setup_script(model, box, f"data.{index}", tolerance) + _single_point(index)
         lammps.run(folder, script)
         return [_read_single_point(folder, index, box) for index, box in enumerate(boxes)]
 
@@ -115,6 +131,8 @@ clear
 
 def _read_single_point(folder: Path, index: int, box: lammps.Box) -> dict[str, Any]:
     per_atom = np.loadtxt(folder / f"atoms.{index}", skiprows=9, ndmin=2)
+    if not np.abs(per_atom[:, 0]).max() < _DIVERGED_CHARGE:
+        raise FFEngineError(f"LAMMPS's charge solver diverged on frame {index}; compare on another structure")
     return {
         "terms": dict(zip(_TERMS.values(), np.loadtxt(folder / f"terms.{index}") * KCAL_PER_MOL, strict=True)),
         "charges": per_atom[:, 0],
@@ -124,6 +142,7 @@ def _read_single_point(folder: Path, index: int, box: lammps.Box) -> dict[str, A
 
 def compare(model: ReaxFF, library: Library, frames: Sequence[Atoms] | None = None) -> Comparison:
     """The largest differences between a model and LAMMPS with ``library``, on ``frames`` or on random clusters."""
+    _require_classical(model)
     fixed_charges = copy.deepcopy(model).double()
     fixed_charges.charge_response = False
     frames = list(frames or random_clusters(model))

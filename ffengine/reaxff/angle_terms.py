@@ -21,12 +21,13 @@ class Centre(NamedTuple):
     p_val5: Tensor
 
 
-def centre_factors(bonds: Bonds, state: Coordination, atom: SimpleNamespace) -> Centre:
+def centre_factors(bonds: Bonds, saturating: Tensor, state: Coordination, atom: SimpleNamespace) -> Centre:
     """Per atom. SBO = Σ(BO_π + BO_ππ) − (1 − Π exp(−BO⁸))(Δangle + p_val8 n_lp) (CvG eq. 13d-g, 14b, 15).
 
     SBO2 rises from 0 to 2 as SBO^p_val9 up to SBO = 1, and as 2 − (2 − SBO)^p_val9 beyond.
+    The product is over the ``saturating`` orders.
     """
-    saturation = 1 - bounded_exp(-bonds.sum_at_atoms(bonds.order**8))
+    saturation = 1 - bounded_exp(-bonds.sum_at_atoms(saturating**8))
     vacancies = state.angle_excess + atom.p_val8 * state.short_of_pairs * state.lone_pairs
     past_middle = bonds.sum_at_atoms(bonds.pi + bonds.pipi) - saturation * vacancies - 1
     side = 2 * (past_middle > 0) - 1
@@ -40,13 +41,13 @@ def centre_factors(bonds: Bonds, state: Coordination, atom: SimpleNamespace) -> 
 def valence_energy(angle: Tensor, orders: Tensor, centre: Centre, p: SimpleNamespace) -> Tensor:
     """E = f7(BO_ij) f7(BO_jk) f8(Δ_j) p_val1 (1 − exp(−p_val2 (θ0 − θ)²)) (CvG eq. 13a-c); θ in radians.
 
-    f7 = 1 − exp(−p_val3 BO^p_val4). A negative p_val1 drops the constant 1.
+    f7 = 1 − exp(−p_val3 BO^p_val4). The ``plateau`` is the first p_val1, which LAMMPS drops if it is negative.
     """
     f7 = product(1 - (-centre.p_val3 * (p.p_val4 * orders.log()).exp()).exp())
     switch = coordination_switch(p.p_val6 * centre.angle_excess, -p.p_val7 * centre.angle_excess)
     f8 = centre.p_val5 - (centre.p_val5 - 1) * switch
     strain = PI - p.theta0 * (PI / 180) * centre.opening - angle
-    return f7 * f8 * (p.p_val1.relu() - p.p_val1 * (-p.p_val2 * strain.square()).exp())
+    return f7 * f8 * (p.plateau - p.p_val1 * (-p.p_val2 * strain.square()).exp())
 
 
 def penalty_energy(orders: Tensor, centre: Centre, p: SimpleNamespace) -> Tensor:

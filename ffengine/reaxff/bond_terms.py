@@ -60,7 +60,7 @@ def coordination_energies(
     excess = state.excess - missing_pairs / (1 + atom.p_ovun3 * bounded_exp(atom.p_ovun4 * conjugation))
     steepened = atom.p_ovun2 * excess
 
-    strength = bonds.sum_at_atoms(p.p_ovun1 * p.de_sigma * bonds.order)
+    strength = bonds.sum_at_atoms(p.over_strength * bonds.order)
     over = strength * excess / (excess + (atom.valency + 1e-8)) * (-steepened).sigmoid()
     damping = 1 + atom.p_ovun7 * bounded_exp(atom.p_ovun8 * conjugation)
     under = atom.p_ovun5 * (bounded_exp(atom.p_ovun6 * excess) - 1) * steepened.sigmoid() / damping

@@ -6,13 +6,14 @@ import numpy as np
 from torch import Tensor
 
 from ffengine.core.batch import Batch
+from ffengine.core.charge_transfer import SoftBonds, reference_charges
 from ffengine.core.compiled import to_array, to_tensor
 from ffengine.core.energy import Term
 from ffengine.core.neighbours import Neighbours
-from ffengine.core.pair_sums import Equilibration, PairSource, PairSums, pair_sums
+from ffengine.core.pair_sums import Equilibration, PairSource, pair_sums
 from ffengine.core.table_potential import Coefficients, Rows
-from ffengine.reaxff import lists, stages
-from ffengine.reaxff.conventions import BOND_RANGE, LIGHT_MASS
+from ffengine.reaxff import lists, nonbonded, stages
+from ffengine.reaxff.conventions import LIGHT_MASS
 from ffengine.reaxff.field import Field
 
 
@@ -26,19 +27,19 @@ class Evaluation:
         self._points = self._sites.T
         every_atom = np.arange(batch.n_atoms)
         self._atom_rows = self._rows(field.atoms, kinds, every_atom)
-        self.chi, self.eta = vars(self._rows(field.charges, kinds, every_atom).gather()).values()
+        self._chi, self._eta = vars(self._rows(field.charges, kinds, every_atom).gather()).values()
 
-        limits = np.full_like(field.bond_ranges, min(BOND_RANGE, field.cutoff))
-        self._bond_sites = self._neighbours.select(batch, self._sites, kinds, field.bond_ranges, limits)
+        self._bond_sites = self._neighbours.select(batch, self._sites, kinds, field.bond_ranges, field.bond_limits)
         self._bonded = self._neighbours.atom[self._bond_sites]
         self._bond_kinds = self._pair_kinds(self._bonded)
         self.bonded = self._tensor(self._bonded)
+        self._lengths: Tensor | None = None  # of the bonds, where switches need them
         self._directions, self.orders = self._bond_orders(self._points)
 
     def bonded_terms(self, lammps_forces: bool) -> dict[str, Term]:
         field, neighbours = self._field, self._neighbours
         sizes = self._batch.cache.setdefault(lists.Search, {})
-        search = lists.Search(self._bonded, to_array(self.orders[0]), self._kinds, sizes)
+        search = lists.Search(self._bonded, self._listed_orders(), self._kinds, sizes, field.thresholds)
         angles, torsions = search.angles_and_torsions(
             field.angle_rows, field.torsion_rows, self._bond_sites, to_array(self._sites)
         )
@@ -55,6 +56,7 @@ class Evaluation:
             self._directions,
             self.orders,
             self._bond_orders(self._points.detach())[1] if stray_derivative else None,
+            self._lengths,
             self._atom_rows,
             stages.Interactions(self.bonded, self._rows(field.bonds, self._bond_kinds, self._bonded[0])),
             self._interactions(field.angles, angles),
@@ -64,16 +66,44 @@ class Evaluation:
         )
         return dict(zip(stages.BONDED_TERMS, map(Term, energies.unbind()), strict=True))
 
-    def pair_sums(self, equilibrate: bool, charge_response: bool) -> PairSums:
-        field = self._field
+    def nonbonded_terms(self, charge_model: str, charge_response: bool) -> tuple[dict[str, Term], Tensor]:
+        """The terms, and the charges."""
+        field, constants = self._field, self._field.charge_constants
+        source = PairSource(self._pair_energies, lambda: field.pair_tables, self._kinds)
+        bonds = solved = self._soft_bonds(self._points) if charge_model == "acks2" else None
+        if bonds and not charge_response and not self._batch.first_order:  # the tabulated route holds them itself
+            solved = self._soft_bonds(self._points.detach())
+        equilibration = Equilibration(self._chi, 2 * self._eta, charge_response, solved)
+        sums = pair_sums(
+            self._batch, self._neighbours, self._sites, source, None if charge_model == "none" else equilibration
+        )
+        coulomb = nonbonded.coulomb_energy(sums.charges, sums.potential, constants)
+        polarization = nonbonded.polarization_energy(sums.charges, self._chi, self._eta, constants)
+        if bonds and sums.transfer_potential is not None:
+            moved = sums.charges - reference_charges(self._batch)
+            at_atoms, along_bonds = nonbonded.transfer_energies(moved, sums.transfer_potential, bonds, constants)
+            polarization, coulomb = polarization + at_atoms, coulomb + along_bonds  # as LAMMPS books them
+        return {
+            "van_der_waals": sums.energy,
+            "coulomb": Term(coulomb),
+            "polarization": Term(polarization),
+        }, sums.charges
 
-        def formula(points: Tensor, sites: Tensor, atoms: np.ndarray) -> tuple[Tensor, Tensor]:
-            rows = self._rows(field.pairs, self._pair_kinds(atoms), atoms[0])
-            return stages.pair_energies(points, sites, rows, field.van_der_waals)
+    def _listed_orders(self) -> np.ndarray:
+        """The bond orders that decide which interactions exist."""
+        return to_array(self.orders[0])
 
-        source = PairSource(formula, lambda: field.pair_tables, self._kinds)
-        equilibration = Equilibration(self.chi, 2 * self.eta, charge_response) if equilibrate else None
-        return pair_sums(self._batch, self._neighbours, self._sites, source, equilibration)
+    def _pair_energies(self, points: Tensor, sites: Tensor, atoms: np.ndarray) -> tuple[Tensor, Tensor]:
+        rows = self._rows(self._field.pairs, self._pair_kinds(atoms), atoms[0])
+        return stages.pair_energies(points, sites, rows, self._field.van_der_waals)
+
+    def _soft_bonds(self, points: Tensor) -> SoftBonds:
+        ranges = self._field.softness_ranges
+        limits = np.minimum(np.ceil(ranges), self._field.cutoff)
+        sites = self._neighbours.select(self._batch, self._sites, self._kinds, ranges, limits)
+        atoms = self._neighbours.atom[sites]
+        rows = self._rows(self._field.softness, self._pair_kinds(atoms), atoms[0])
+        return SoftBonds(self._tensor(atoms), stages.pair_softness(points, self._tensor(sites), rows))
 
     def _bond_orders(self, points: Tensor) -> tuple[Tensor, Tensor]:
         rows = self._rows(self._field.bond_orders, self._bond_kinds, self._bonded[0])

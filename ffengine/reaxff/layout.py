@@ -16,7 +16,8 @@ from ffengine.parsers.tables import ParameterTable
 class Layout:
     """Look-up arrays indexed by kinds. They hold table rows, or -1 where the library has none."""
 
-    def __init__(self, tables: Mapping[str, ParameterTable], numbers: np.ndarray):
+    def __init__(self, tables: Mapping[str, ParameterTable], numbers: np.ndarray, swap_torsions: bool = False):
+        """With ``swap_torsions``, as in I-ReaxFF, the row a-b-c-d also serves a-c-b-d."""
         self.symbols = [chemical_symbols[number] for number in numbers]
         self._kind = {symbol: kind for kind, symbol in enumerate(self.symbols)}
         self.atoms = self._look_up(tables["atoms"], 1)
@@ -24,7 +25,17 @@ class Layout:
         self.off_diagonal = self._look_up(tables["off_diagonal"], 2)
         self.angles = self._angle_rows(tables["angles"])
         self.torsions = self._look_up(tables["torsions"], 4)
+        if swap_torsions:
+            for row, (a, b, c, d) in self._matches(tables["torsions"]):
+                self.torsions[a, b, c, d] = self.torsions[a, c, b, d] = row
+                self.torsions[d, c, b, a] = self.torsions[d, b, c, a] = row
+        radii = np.array([tables["atoms"].column(radius) for radius in ("r_sigma", "r_pi", "r_pipi")])
+        self._can_bond = (radii > 0).any(axis=0)[self.atoms]
         self.hydrogen_bonds = self._look_up(tables["hydrogen_bonds"], 3, reversible=False)
+        self.low_gradient_atoms = None
+        if "low_gradient_atoms" in tables:
+            self.low_gradient_atoms = self._look_up(tables["low_gradient_atoms"], 1)
+            self.low_gradient_pairs = self._look_up(tables["low_gradient_pairs"], 2)
 
     def _matches(self, table: ParameterTable) -> list[tuple[int, list[int | slice]]]:
         """Rows made of these elements, with their kinds; rows with wildcards come first, so the others replace them."""
@@ -65,7 +76,7 @@ class Layout:
         counts *= 1 + batch.pbc.any(axis=1, keepdims=True)  # a periodic atom meets its own images
         for a, b in itertools.combinations_with_replacement(range(len(self.symbols)), 2):
             present = (counts[:, a] > (a == b)) & (counts[:, b] > 0)
-            if self.bonds[a, b] < 0 and present.any():
+            if self.bonds[a, b] < 0 and self._can_bond[[a, b]].all() and present.any():
                 raise FFEngineError(
                     f"{batch.names[int(present.argmax())]}: {library} has no bond parameters for the pair "
                     f"{self.symbols[a]}-{self.symbols[b]}. Add a bond row for it, or use another field."

@@ -12,13 +12,16 @@ import numpy as np
 
 from ffengine.core.compiled import kernel
 from ffengine.core.neighbours import COINCIDENT
-from ffengine.reaxff.conventions import ANGLE_MIN_ORDER, ANGLE_MIN_PRODUCT, HYDROGEN_BOND_MIN_ORDER
+from ffengine.reaxff.conventions import Thresholds
 
 
 class Search:
     """The lists of one set of bond orders. ``sizes`` remembers their lengths from one search to the next."""
 
-    def __init__(self, bonded: np.ndarray, orders: np.ndarray, kinds: np.ndarray, sizes: dict[Any, int]):
+    def __init__(
+        self, bonded: np.ndarray, orders: np.ndarray, kinds: np.ndarray, sizes: dict[Any, int], least: Thresholds
+    ):
+        self._least = least
         self._origin, self._orders, self._kinds, self._sizes = bonded.T.ravel(), orders, kinds, sizes
 
     def angles_and_torsions(
@@ -32,13 +35,14 @@ class Search:
         """
         every_pair, twisting = np.ones(angle_rows.shape[:2], bool), torsion_rows.any(axis=(0, 3))
         arms, starts = _arms_by_atom(
-            self._origin, self._orders, np.nextafter(ANGLE_MIN_ORDER, 1), self._kinds, every_pair
+            self._origin, self._orders, np.nextafter(self._least.angle, 1), self._kinds, every_pair
         )
         counts = np.diff(starts)
         squares, angle_of = np.cumsum(counts**2) - counts**2, np.empty(counts @ counts, np.int64)
         graph = (arms, starts, self._origin, self._orders, self._kinds, squares, angle_of)
-        angles = self._collect(_angles, 7, graph, angle_rows, twisting)
-        return angles, self._collect(_torsions, 9, graph, torsion_rows, twisting, bond_sites, sites)
+        angles = self._collect(_angles, 7, graph, angle_rows, twisting, self._least.angle_product)
+        products = (self._least.angle_product, self._least.torsion_product)
+        return angles, self._collect(_torsions, 9, graph, torsion_rows, twisting, bond_sites, sites, products)
 
     def hydrogen_bonds(
         self, rows: np.ndarray, bond_sites: np.ndarray, atom_of_site: np.ndarray, find_pairs: Callable[[], np.ndarray]
@@ -46,7 +50,7 @@ class Search:
         """The hydrogen's and the acceptor's site, the sign that turns the donor bond's direction away from the
         hydrogen, that bond, the hydrogen, the row. ``find_pairs`` gives sites from the list that ``bond_sites`` did."""
         donors = np.ascontiguousarray(rows.any(axis=2).T)
-        arms, starts = _arms_by_atom(self._origin, self._orders, HYDROGEN_BOND_MIN_ORDER, self._kinds, donors)
+        arms, starts = _arms_by_atom(self._origin, self._orders, self._least.hydrogen_bond, self._kinds, donors)
         pairs = find_pairs() if len(arms) else np.empty((2, 0), np.int64)
         graph = (arms, starts, self._origin, self._kinds)
         return self._collect(_hydrogen_bonds, 6, graph, rows, bond_sites, pairs, atom_of_site)
@@ -91,7 +95,9 @@ def _sign(negative: int) -> int:
 
 
 @kernel
-def _angles(found: np.ndarray, graph: tuple[np.ndarray, ...], rows: np.ndarray, twisting: np.ndarray) -> int:
+def _angles(
+    found: np.ndarray, graph: tuple[np.ndarray, ...], rows: np.ndarray, twisting: np.ndarray, least_of_two: float
+) -> int:
     """Also fills ``angle_of``: from ``squares[atom]`` on, a square table of the angles between that atom's arms."""
     arms, starts, origin, orders, kinds, squares, angle_of = graph
     count = 0
@@ -103,7 +109,7 @@ def _angles(found: np.ndarray, graph: tuple[np.ndarray, ...], rows: np.ndarray, 
             for q in range(p + 1, n_arms):
                 b = arms[start + q]
                 far_b = origin[b ^ 1]
-                if orders[a >> 1] * orders[b >> 1] <= ANGLE_MIN_PRODUCT:
+                if orders[a >> 1] * orders[b >> 1] <= least_of_two:
                     continue
                 angle_of[squares[centre] + p * n_arms + q] = angle_of[squares[centre] + q * n_arms + p] = count
                 needed = twisting[kind, kinds[far_a]] or twisting[kind, kinds[far_b]]
@@ -134,7 +140,9 @@ def _torsions(
     twisting: np.ndarray,
     bond_sites: np.ndarray,
     sites: np.ndarray,
+    least_products: tuple[float, float],
 ) -> int:
+    least_of_two, least_of_three = least_products
     arms, starts, origin, orders, kinds, squares, angle_of = graph
     count = 0
     for j in range(len(kinds)):
@@ -150,15 +158,15 @@ def _torsions(
             for ji in range(n_j):
                 first = arms[starts[j] + ji]
                 i, two_orders = origin[first ^ 1], orders[first >> 1] * middle_order
-                if ji == jk or two_orders <= ANGLE_MIN_PRODUCT:
+                if ji == jk or two_orders <= least_of_two:
                     continue
                 for kl in range(n_k):
                     last = arms[starts[k] + kl]
                     end, last_order = origin[last ^ 1], orders[last >> 1]
-                    if kl == kj or two_orders * last_order <= ANGLE_MIN_ORDER:
+                    if kl == kj or two_orders * last_order <= least_of_three:
                         continue
                     row = rows[kinds[i], kinds[j], kinds[k], kinds[end]]
-                    if not row or middle_order * last_order <= ANGLE_MIN_PRODUCT:
+                    if not row or middle_order * last_order <= least_of_two:
                         continue
                     if i == end and _closes_ring(bond_sites, sites, (first ^ 1, middle, last)):
                         continue

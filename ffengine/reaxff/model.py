@@ -16,11 +16,14 @@ from ffengine.core.fusion import compiles_for
 from ffengine.core.table_potential import Range, TablePotential
 from ffengine.parsers import Library
 from ffengine.parsers.errors import FFEngineError
+from ffengine.parsers.nn_library import NetworkLibrary
 from ffengine.parsers.reaxff import reaxff_requirements, reaxff_tables, with_values
-from ffengine.reaxff import nonbonded, ranges
+from ffengine.reaxff import growth, ranges
 from ffengine.reaxff.evaluation import Evaluation
 from ffengine.reaxff.field import Field
 from ffengine.reaxff.layout import Layout
+from ffengine.reaxff.nn_evaluation import NetworkEvaluation
+from ffengine.reaxff.nn_field import NetworkField
 
 MAX_TAPER_RADIUS = 30.0  # Å
 
@@ -30,19 +33,27 @@ class ReaxFF(TablePotential):
 
     Forces are the exact gradient of the energy. With ``charge_response=False`` they are LAMMPS's instead, which
     holds the charges fixed when it differentiates, and has one stray derivative for π bonds to heavy elements.
+
+    With ``networks=True``, a classical field grows into a ReaxFF-nn model, which imitates it until it is fitted.
     """
 
-    def __init__(self, library: Library, *, charge_response: bool = True):
-        super().__init__(library, reaxff_tables(library))
+    def __init__(self, library: Library, *, charge_response: bool = True, networks: bool = False):
+        if networks and not (isinstance(library, NetworkLibrary) and library.document.get("m")):
+            classical = ReaxFF(library)
+            library = growth.grow(classical, classical._field_of_elements)
         needs = reaxff_requirements(library)
-        if needs.charges == "acks2" or needs.low_gradient:
-            missing = "low-gradient dispersion" if needs.low_gradient else "ACKS2 charges"
-            raise FFEngineError(f"{library.name} needs {missing}, which ffengine does not evaluate. Use a QEq field.")
-        self.equilibrates_charges = needs.charges == "qeq"
+        super().__init__(library, reaxff_tables(library))
+        self.charge_model = needs.charges
+        self.equilibrates_charges = needs.charges != "none"
         self.charge_response = charge_response
         self.elements = [symbol for (symbol,) in self.loaded["atoms"].keys]
         self._data_shows_charges = False
         self._field: tuple[object, Tensor, Field] | None = None
+
+    @property
+    def is_nn(self) -> bool:
+        """Whether the library is in the ReaxFF-nn format, and so follows I-ReaxFF rather than LAMMPS."""
+        return isinstance(self.library, NetworkLibrary)
 
     @property
     def taper_radii(self) -> tuple[float, float]:
@@ -59,13 +70,11 @@ class ReaxFF(TablePotential):
 
     def interactions(self, batch: Batch) -> Energy:
         layout, kinds = self._layout(batch)
-        evaluation = Evaluation(batch, self._field_for(layout, batch.first_order), kinds)
+        field = self._field_for(layout, batch.first_order)
+        evaluation = (NetworkEvaluation if isinstance(field, NetworkField) else Evaluation)(batch, field, kinds)
         terms = evaluation.bonded_terms(lammps_forces=not self.charge_response)
-        sums = evaluation.pair_sums(self.equilibrates_charges, self.charge_response)
-        terms["van_der_waals"], charges, potential = sums
-        terms["coulomb"] = Term(nonbonded.coulomb_energy(charges, potential))
-        terms["polarization"] = Term(nonbonded.polarization_energy(charges, evaluation.chi, evaluation.eta))
-        return Energy(terms, charges, bond_orders=Term(evaluation.orders[0], evaluation.bonded))
+        pair_terms, charges = evaluation.nonbonded_terms(self.charge_model, self.charge_response)
+        return Energy(terms | pair_terms, charges, bond_orders=Term(evaluation.orders[0], evaluation.bonded))
 
     def prepared(self, frames: Sequence[Atoms], labels: set[str]) -> ReaxFF:
         """Forces on lone molecules cannot tell charges from bonds, and a fit to them would make charges unphysical."""
@@ -75,10 +84,10 @@ class ReaxFF(TablePotential):
 
     def ranges(self, table: str, row: int, elements: set[str]) -> dict[str, Range | str]:
         """General parameters act on every element, so by default they move only if the data holds them all."""
-        held = set() if self._data_shows_charges else {"chi", "eta", "gamma"}
+        held = set() if self._data_shows_charges else {"chi", "eta", "gamma", "bond_softness", "softness_cutoff"}
         if table == "general" and not elements >= {*self.elements} - {"X"}:
             held = set(self.loaded[table].columns)
-        return ranges.of_row(table, self.loaded[table], self.tables[table][row].numpy(force=True), held)
+        return ranges.of_row(table, self.loaded[table], self.tables[table][row].numpy(force=True), held, self.is_nn)
 
     def export_library(self, note: str | None = None) -> Library:
         return with_values(self.library, self.current_tables(), note or self.provenance)
@@ -87,7 +96,7 @@ class ReaxFF(TablePotential):
         key = (Layout, id(self.loaded))
         if key not in batch.cache:
             numbers, kinds = np.unique(batch.numbers, return_inverse=True)
-            layout = Layout(self.loaded, numbers)
+            layout = Layout(self.loaded, numbers, swap_torsions=self.is_nn)
             layout.check_covers(batch, kinds, self.library.name, self.elements)
             batch.cache[key] = layout, kinds, self.loaded  # holding the tables keeps their id from being reused
         if not self.equilibrates_charges and batch.total_charge.any():
@@ -97,14 +106,18 @@ class ReaxFF(TablePotential):
             )
         return batch.cache[key][:2]
 
+    def _field_of_elements(self, numbers: list[int]) -> Field:
+        return self._field_for(Layout(self.loaded, np.array(numbers)), first_order=True)
+
     def _field_for(self, layout: Layout, first_order: bool) -> Field:
         """The coefficients, kept from the last call while no gradient must reach the parameters and none changed."""
         dtype = torch.float64 if compiles_for(self.device) else self.dtype
+        make = NetworkField if self.is_nn else Field
         if not first_order:
-            return Field(self, layout, self.taper_radii[1], dtype)
+            return make(self, layout, self.taper_radii[1], dtype)
         with torch.no_grad():
             key, values = (layout.symbols, dtype, self.device), torch.cat([t.view(-1) for t in self.parameters()])
             kept = self._field
             if kept is None or kept[0] != key or not torch.equal(kept[1], values):
-                self._field = kept = key, values, Field(self, layout, self.taper_radii[1], dtype)
+                self._field = kept = key, values, make(self, layout, self.taper_radii[1], dtype)
         return kept[2]

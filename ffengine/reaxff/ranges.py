@@ -6,6 +6,8 @@ import numpy as np
 
 from ffengine.core.table_potential import Range
 from ffengine.core.units import KCAL_PER_MOL
+from ffengine.parsers.nn_parameters import NAMES
+from ffengine.parsers.reaxff import LEAST_ACKS2_SOFTNESS
 from ffengine.parsers.tables import ParameterTable
 from ffengine.reaxff import conventions
 
@@ -21,6 +23,7 @@ _RANGES: dict[str, dict[str, tuple[float, float, float]]] = {
         "p_tor2": (1, 12, 1.5), "p_tor3": (1, 15, 2), "p_tor4": (0.5, 8, 1), "p_cot2": (1, 5, 0.5),
         "p_coa2": (1, 40, 5), "p_coa3": (0.5, 6, 1), "p_coa4": (1, 6, 0.7), "p_trip1": (-120, 0, 15),
         "p_trip2": (1, 10, 1), "p_trip3": (1, 10, 1), "p_trip4": (0.5, 5, 0.5), "k_c2": (1, 120, 15),
+        "bond_softness": (100, 1500, 80), "lg_scale": (0.7, 1.4, 0.05),
     },
     "atoms": {
         "r_sigma": (0.4, 3.5, 0.1), "r_pi": (0.7, 3, 0.1), "r_pipi": (0.7, 3, 0.1), "r_vdw": (1, 3, 0.15),
@@ -28,7 +31,7 @@ _RANGES: dict[str, dict[str, tuple[float, float, float]]] = {
         "chi": (-5, 12, 0.7), "eta": (4, 15, 1), "p_lp2": (0, 50, 5), "p_ovun2": (-25, -1, 2),
         "p_ovun5": (0, 100, 15), "p_boc3": (0.3, 60, 4), "p_boc4": (0.3, 60, 4), "p_boc5": (0.01, 25, 2),
         "p_val3": (1, 8, 0.7), "p_val5": (1, 6, 0.5), "r_core": (0.3, 3, 0.2), "e_core": (0.001, 2, 0.05),
-        "a_core": (5, 20, 1),
+        "a_core": (5, 20, 1), "softness_cutoff": (0.5, 6, 0.3),
     },
     "bonds": {
         "de_sigma": (10, 300, 20), "de_pi": (0, 250, 20), "de_pipi": (0, 250, 20), "p_be1": (-1, 1, 0.3),
@@ -47,38 +50,47 @@ _RANGES: dict[str, dict[str, tuple[float, float, float]]] = {
         "v1": (-10, 10, 1), "v2": (-50, 200, 20), "v3": (-5, 5, 0.5), "p_tor1": (-12, -1, 1.5), "p_cot1": (-8, 0, 1),
     },
     "hydrogen_bonds": {"r_hb": (1.4, 3, 0.2), "p_hb1": (-15, 0, 1.5), "p_hb2": (0.5, 6, 0.7), "p_hb3": (1, 30, 4)},
+    "low_gradient_atoms": {"c_lg": (0, 3000, 100), "r_lg": (1, 3, 0.1)},
+    "low_gradient_pairs": {"c_lg": (0, 3000, 100)},
 }  # fmt: skip
 
 # These stay near their start: a fit to bonds and angles would trade away the contacts between molecules.
 _VAN_DER_WAALS = ("r_vdw", "d_vdw", "alpha")
 _VALENCIES = ("valency", "valency_e", "valency_angle", "valency_boc")
+_WEIGHT = Range(-np.inf, np.inf, 3.0)
 
 # At or below these values an entry is a switch (absent, off, or "use the mixing rule"), so no fit may cross them.
 _SWITCHES = {
-    "general": {"k_c2": conventions.SWITCHED_OFF * KCAL_PER_MOL},
-    "atoms": {"gamma_w": 0.5, "r_core": 0.01, "a_core": 0.01}
+    "general": {"k_c2": conventions.SWITCHED_OFF * KCAL_PER_MOL, "bond_softness": LEAST_ACKS2_SOFTNESS},
+    "atoms": {"softness_cutoff": 0.0, "gamma_w": 0.5, "r_core": 0.01, "a_core": 0.01}
     | dict.fromkeys(["r_sigma", "r_pi", "r_pipi", "r_vdw", "d_vdw", "alpha", "gamma", "eta", "e_core"], 0.0)
     | dict.fromkeys(["p_boc3", "p_boc4", "p_boc5"], 0.0),
     "off_diagonal": dict.fromkeys(_RANGES["off_diagonal"], 0.0),
     "angles": {"p_val1": conventions.SWITCHED_OFF * KCAL_PER_MOL},
     "hydrogen_bonds": {"r_hb": 0.0},
+    "low_gradient_atoms": {"c_lg": 0.0, "r_lg": 0.0},
+    "low_gradient_pairs": {"c_lg": 0.0},
 }
 
 
-def of_row(name: str, table: ParameterTable, row: np.ndarray, held: set[str]) -> dict[str, Range | str]:
+def of_row(name: str, table: ParameterTable, row: np.ndarray, held: set[str], is_nn: bool) -> dict[str, Range | str]:
     """The ``held`` columns move only if the user names them."""
+    if name.endswith("_network"):
+        return dict.fromkeys(table.columns, _WEIGHT)
     values = dict(zip(table.columns, row, strict=True))
     ranges: dict[str, Range | str] = {}
     for (column, value), unit in zip(values.items(), table.units, strict=True):
         switch = _SWITCHES.get(name, {}).get(column, -np.inf)
-        if column == "valency_boc" and values["mass"] < conventions.LIGHT_MASS:
+        if column == "valency_boc" and not is_nn and values["mass"] < conventions.LIGHT_MASS:
             ranges[column] = "for elements lighter than 21 u it is replaced by valency_angle"
+        elif is_nn and column not in NAMES.get(name, ()):
+            ranges[column] = "it is a cutoff, or ReaxFF-nn does not have it"
         elif column in _VALENCIES:
             ranges[column] = Range(1, 12, 0.3, default=False, limits=(_TINY, np.inf))
-        elif column not in _RANGES[name]:
+        elif column not in _RANGES.get(name, ()):
             ranges[column] = "it is a flag, a cutoff, a mass or unused"
         else:
-            in_kcal = unit == "eV" and column not in ("chi", "eta")
+            in_kcal = unit.startswith("eV") and column not in ("chi", "eta")
             lower, upper, scale = np.array(_RANGES[name][column]) * (KCAL_PER_MOL if in_kcal else 1.0)
             if column in ("eta", "gamma"):
                 lower, upper = _stable_bounds(column, lower, upper, values["eta"], values["gamma"])

@@ -23,6 +23,10 @@ def torsion_energy(
 
 
 def conjugation_energy(cos: Tensor, sines: Tensor, orders: Tensor, p: SimpleNamespace) -> Tensor:
-    """E = p_cot1 exp(−p_cot2 Σ (BO − 1.5)²) [1 + (cos² ω − 1) sinθ1 sinθ2] (CvG eq. 17)."""
-    f12 = (-p.p_cot2 * (orders - 1.5).square().sum(0)).exp()
+    """E = p_cot1 Π exp(−p_cot2 (BO − 1.5)²) [1 + (cos² ω − 1) sinθ1 sinθ2] (CvG eq. 17).
+
+    A ``conjugation_floor``, where there is one, is taken from each factor.
+    """
+    strains, floor = (orders - 1.5).square(), getattr(p, "conjugation_floor", None)
+    f12 = (-p.p_cot2 * strains.sum(0)).exp() if floor is None else product((-p.p_cot2 * strains).exp() - floor)
     return p.p_cot1 * f12 * (1 + (cos.square() - 1) * sines)

@@ -11,10 +11,9 @@ from scipy.spatial.transform import Rotation
 
 import ffengine
 from ffengine import FFEngineError, FFEngineWarning
-from ffengine.core import pair_sums, potential
+from ffengine.core import pair_sums
 from ffengine.core.fusion import eager
 from tests.structures import rattled, wet_crystal
-from tests.support import shared
 
 
 def set_value(model, table, key, column, value):
@@ -136,7 +135,7 @@ def test_tables_match_the_formula(charge_response):
 def test_long_lists_are_evaluated_in_pieces(cho, monkeypatch):
     frames = [rattled("CH3OH", seed=seed) for seed in range(5)]
     whole = cho.evaluate(frames)
-    monkeypatch.setattr(potential, "ATOMS_PER_BATCH", 13)
+    monkeypatch.setattr(cho, "atoms_per_batch", 13)
     pieces = cho.evaluate(frames)
     assert sorted(pieces["bonds"].tolist()) == sorted(whole["bonds"].tolist())
     assert_allclose(pieces["forces"], whole["forces"], atol=1e-6)
@@ -202,12 +201,6 @@ def test_field_without_charges():
     atoms.info["charge"] = 1
     with pytest.raises(FFEngineError, match="without charges"):
         model.evaluate(atoms)
-
-
-@pytest.mark.parametrize(("name", "feature"), [("acks2_ff.water", "ACKS2"), ("ffield.reax.lg", "low-gradient")])
-def test_fields_that_need_more_than_qeq_are_refused(name, feature):
-    with pytest.raises(FFEngineError, match=feature):
-        ffengine.load(shared(f"data/ffield/{name}"))
 
 
 def test_float32_does_not_round_the_library(cho):
