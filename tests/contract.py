@@ -3,6 +3,7 @@
 import copy
 from dataclasses import replace
 
+import ase.io
 import numpy as np
 import pytest
 import torch
@@ -162,6 +163,14 @@ class PotentialContract:
             fresh = model.evaluate(atoms)
             assert_allclose(atoms.get_potential_energy(), fresh["energy"].item(), rtol=0, atol=self.tolerance)
             assert_allclose(atoms.get_forces(), fresh["forces"], rtol=0, atol=10 * self.tolerance)
+
+    def test_calculator_can_be_copied_and_written(self, model, molecule, tmp_path):
+        molecule = molecule.copy()
+        molecule.calc = model.calculator()
+        energy = molecule.get_potential_energy()
+        ase.io.write(tmp_path / "frame.traj", molecule)
+        assert ase.io.read(tmp_path / "frame.traj").get_potential_energy() == energy
+        assert copy.deepcopy(molecule).get_potential_energy() == pytest.approx(energy, abs=self.tolerance)
 
     def test_float32_keeps_totals_in_float64(self, model, molecule):
         single = copy.deepcopy(model).float()

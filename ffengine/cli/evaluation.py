@@ -42,7 +42,7 @@ def _read_for(potential: Any, file: str) -> list[Any]:
     """A model that types molecules needs the bonds that a file states."""
     from ffengine.parsers.structure_files import read_structures
 
-    if isinstance(potential, ffengine.OPLS):
+    if hasattr(potential, "library") and potential.library.form != "reaxff":
         from ffengine.opls import reading
 
         return reading.read_structures(file)

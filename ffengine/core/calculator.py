@@ -38,6 +38,10 @@ class Calculator(ase_calculator.Calculator):
         self._model_tensors = [*model.parameters(), *model.buffers()]
         self._model_state: tuple[Any, ...] = ()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Copies and pickles start afresh: the last prediction holds a graph, which cannot be copied."""
+        return vars(self) | {"_batch": None, "_prediction": None, "results": {}}
+
     def _get_name(self) -> str:
         return "ffengine"
 

@@ -88,8 +88,11 @@ def _run_leg(local: Optimizer, state: State, rng: np.random.Generator, deadline:
     try:
         while len(losses) < local.patience and not (losses and time.time() > deadline):
             losses.append(local.step(rng))
-            if smoothing and len(losses) > 3 and losses[-1] > (1 - SLOW_GAIN) * losses[-4]:
+            gain = 1 - losses[-1] / losses[-4] if len(losses) > 3 and losses[-4] else 1.0
+            if smoothing and gain < SLOW_GAIN:
                 local.state, smoothing = {"x": local.x, "reached": np.array(np.inf)}, smoothing - 1
+                break
+            if gain < WORTHWHILE_GAIN / 10 and len(losses) > local.patience // 2:
                 break
     except FFEngineError as error:
         local.refusals.append(str(error))
