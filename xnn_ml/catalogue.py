@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import glob
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ffengine.parsers.errors import FFEngineError
 from xnn_ml.models import MODELS, model_class
-from xnn_ml.pretrained import ANI_PRESETS, FOUNDATIONS, is_url
+from xnn_ml.pretrained import ANI_PRESETS, FOUNDATIONS, is_file, is_url
 
 if TYPE_CHECKING:
     from xnn_ml.potential import NeuralPotential
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 def find(source: str | PathLike[str], **options: Any) -> NeuralPotential | None:
     """The network that a name, file or URL stands for, or None if it is not one."""
     name, path = str(source).lower(), Path(source)
-    is_name = isinstance(source, str) and not path.is_file()
+    is_name = isinstance(source, str) and not is_file(path)
     if is_name and name in MODELS:
         return model_class(name)(**options)
     if path.suffix == ".model" or (is_name and (name in FOUNDATIONS or is_url(name) or _is_foundation_like(name))):
@@ -26,19 +27,18 @@ def find(source: str | PathLike[str], **options: Any) -> NeuralPotential | None:
         return MACE.from_foundation(source, **_only(options, "head"))
     if is_name and name in ANI_PRESETS:
         return getattr(model_class("ani"), name)(**_only(options, "member"))
-    if path.suffix in (".pt", ".info") or (path.is_dir() and any(path.glob("*.params"))):
+    if path.suffix in (".pt", ".info") or glob.glob("*.params", root_dir=path):  # noqa: PTH207  (never raises)
         from xnn_ml.models.ani import ANI
 
         return ANI.from_file(path, **_only(options, "member"))
-    if path.suffix == ".safetensors" or _starts_like_safetensors(path):
+    if path.suffix == ".safetensors" or (is_file(path) and _starts_like_safetensors(path)):
         from xnn_ml import storage
 
         model: Any = storage.load(path)
-        if model.name == "mace" and _only(options, "head"):
+        _only(options, *{"mace": ["head"], "ani": ["member"]}.get(model.name, []))
+        if options.get("head") is not None:
             return model.with_head(options["head"])
-        if model.name == "ani" and _only(options, "member"):
-            return model.member(options["member"])
-        return model if model.name in ("mace", "ani") or not _only(options) else None
+        return model if options.get("member") is None else model.member(options["member"])
     return None
 
 

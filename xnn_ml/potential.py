@@ -94,6 +94,11 @@ class NeuralPotential(Potential, Generic[Config]):
             found["avg_num_neighbors"] = max(2 * len(pairs_within(batch, self.cutoff)[2]) / batch.n_atoms, 1.0)
         return self.rebuilt(**found)
 
+    def settled(self) -> Self:
+        """The model as a fit hands it back."""
+        self.is_trained = True
+        return self
+
     def rebuilt(self, **changes: Any) -> Self:
         """A model with new random weights, and these settings changed."""
         return type(self)(**{"seed": self.seed, **self.config.model_dump(), **changes}).to(self.device, self.dtype)

@@ -53,6 +53,10 @@ def is_url(source: object) -> bool:
     return isinstance(source, str) and source.lower().startswith(("https://", "http://"))
 
 
+def is_file(source: str | os.PathLike[str]) -> bool:
+    return os.path.isfile(source)  # noqa: PTH113  (unlike Path's, it is False for a name that is too long)
+
+
 def cache_folder() -> Path:
     return Path(os.environ.get("FFENGINE_CACHE") or platformdirs.user_cache_dir("ffengine")) / "models"
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from os import PathLike
-from typing import Any
+from typing import Any, Literal
 
 import safetensors.torch
+import torch
 from pydantic import BaseModel, ValidationError
 
 from ffengine.parsers.errors import FFEngineError
 from ffengine.parsers.files import write_atomically
+from xnn_ml.layers.mlp import blank_weights
 from xnn_ml.models import model_class
 from xnn_ml.potential import NeuralPotential
 from xnn_ml.transplant import layout_of
@@ -26,7 +28,7 @@ class _Version(BaseModel):
 class _Header(_Version):
     model: str
     config: dict[str, Any]
-    dtype: str
+    dtype: Literal["float32", "float64"]
     is_trained: bool
     provenance: str
     upstream_names: dict[str, str]
@@ -38,7 +40,7 @@ def save(model: NeuralPotential, path: str | PathLike[str]) -> None:
         format_version=FORMAT_VERSION,
         model=model.name,
         config=model.config.model_dump(mode="json"),
-        dtype=str(model.dtype).removeprefix("torch."),
+        dtype="float32" if model.dtype == torch.float32 else "float64",
         is_trained=model.is_trained,
         provenance=model.provenance,
         upstream_names=model.upstream_names,
@@ -60,7 +62,8 @@ def load(path: str | PathLike[str]) -> NeuralPotential:
     try:
         if (version := _Version.model_validate_json(text).format_version) > FORMAT_VERSION:
             raise FFEngineError(f"it has format version {version}, from a newer ffengine. Upgrade to open it.")
-        return _restored(_Header.model_validate_json(text), tensors)
+        with torch.inference_mode(False):
+            return _restored(_Header.model_validate_json(text), tensors)
     except ValidationError as error:
         raise FFEngineError(f"{path}: its configuration is damaged. Copy or save it again.") from error
     except FFEngineError as error:
@@ -68,15 +71,13 @@ def load(path: str | PathLike[str]) -> NeuralPotential:
 
 
 def _restored(header: _Header, tensors: dict[str, Any]) -> NeuralPotential:
-    model = model_class(header.model)(**header.config)
-    model.is_trained, model.provenance, model.upstream_names = (
-        header.is_trained,
-        header.provenance,
-        header.upstream_names,
-    )
-    stored = [name for name in tensors if name.startswith(_CONSTANTS)]
-    if stored:
-        layout_of(model).adopt(model, {name.removeprefix(_CONSTANTS): tensors.pop(name).clone() for name in stored})
+    dtype, stored = getattr(torch, header.dtype), [name for name in tensors if name.startswith(_CONSTANTS)]
+    with blank_weights(dtype):
+        model = model_class(header.model)(**header.config).to(dtype)
+        if stored:
+            layout_of(model).adopt(model, {name.removeprefix(_CONSTANTS): tensors.pop(name).clone() for name in stored})
     check_tensors(tensors, model.state_dict(), type(model).__name__)
-    (model.float() if header.dtype == "float32" else model).load_state_dict(tensors)
+    model.load_state_dict(tensors)
+    model.is_trained, model.provenance = header.is_trained, header.provenance
+    model.upstream_names = header.upstream_names
     return model

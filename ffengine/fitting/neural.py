@@ -75,7 +75,6 @@ class NeuralStudy(Study):
         if not model.elements:
             model = model.rebuilt(**{"seed": model.seed + config.seed, **config.neural.architecture})
         super().__init__(model, config.model_copy(update={"optimizer": "adam"}), training, validation)
-        self.is_fine_tuning, self.start.is_trained = self.start.is_trained, True  # the fitted model copies the start
         self._part, order = list(self._orders.items())[-1]
         order = self._rng.permutation(order)
         sizes = np.array([len(self.dataset[frame].atoms) for frame in order])
@@ -86,7 +85,7 @@ class NeuralStudy(Study):
 
     def check(self, errors: Errors) -> None:
         """Random weights say nothing about the data's units or offsets."""
-        if self.is_fine_tuning:
+        if self.start.is_trained:
             super().check(errors)
 
     def problem(self) -> tuple[Any, Any]:

@@ -43,7 +43,7 @@ class NeuralAdam(Optimizer):
         torch.nn.utils.vector_to_parameters(self._walker, self._parameters)  # which makes them views of it
         rates, factor = (
             self._model.learning_rates(),
-            options.learning_rate * (FINE_TUNING if study.is_fine_tuning else 1),
+            options.learning_rate * (FINE_TUNING if study.start.is_trained else 1),
         )
         self._rates = torch.cat(
             [x.new_full([x.numel()], factor * rates[name]) for name, x in self._model.named_parameters()]
@@ -100,7 +100,7 @@ class NeuralAdam(Optimizer):
         return gradient
 
     def _update(self, vectors: tuple[Tensor, ...], gradient: Tensor, count: float, rate: float) -> None:
-        """Kingma and Ba, ICLR 2015, with outlying gradients cut down."""
+        """Adam's update and the running mean, with outlying gradients cut down."""
         walker, mean, square, average = vectors
         if count > 1 and (usual := (square.sum() / (1 - 0.99 ** (count - 1))).sqrt()) > 0:
             gradient *= (MOST_GRADIENT * usual / gradient.norm()).clamp(max=1.0)

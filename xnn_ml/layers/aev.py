@@ -1,4 +1,4 @@
-"""ANI's atomic environment vectors. Source: Smith, Isayev and Roitberg, Chem. Sci. 8, 3192 (2017)."""
+"""ANI's atomic environment vectors, as torchani defines them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The graph equivariant transformer layer of BAMBOO. Source: Gong et al., arXiv:2404.07181."""
+"""The graph equivariant transformer layer of BAMBOO."""
 
 from __future__ import annotations
 

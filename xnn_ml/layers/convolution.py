@@ -39,7 +39,7 @@ class Convolution(HasConstants):
     """mᵢ[path, k, c] = Σⱼ R[path, c](rᵢⱼ) Σₐᵦ C[a, b, k] xⱼ[a, c] Y[b](r̂ᵢⱼ), with C = √(2l + 1) × Wigner's 3j.
 
     A path couples an input with a harmonic into one of the ``wanted`` irreps. Radial weights are listed by input and
-    harmonic, or by output if ``sorted_weights``. Source: Batzner et al., Nat. Commun. 13, 2453 (2022).
+    harmonic, or by output if ``sorted_weights``. As in nequip and mace-torch.
     """
 
     def __init__(

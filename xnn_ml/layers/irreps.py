@@ -1,7 +1,7 @@
 """Real representations of O(3), in e3nn's conventions: notation, harmonics and coupling coefficients.
 
 Equivariant features are lists of tensors [rows, 2l + 1, channels], one for each entry of their irreps.
-Source: Geiger and Smidt, arXiv:2207.09453.
+Checked against e3nn 0.4.4 and 0.6.0.
 """
 
 from __future__ import annotations
@@ -52,8 +52,8 @@ def parse_irreps(text: str) -> Irreps:
     return irreps
 
 
-def format_irreps(irreps: Iterable[tuple[int, Iterable[int]]]) -> str:
-    return "+".join(f"{channels}x{Irrep(*irrep)}" for channels, irrep in irreps)
+def format_irreps(irreps: Iterable[tuple[int, tuple[int, int]]]) -> str:
+    return "+".join(f"{channels}x{Irrep(degree, parity)}" for channels, (degree, parity) in irreps)
 
 
 def harmonic_irreps(max_degree: int, parity: int = -1) -> list[Irrep]:

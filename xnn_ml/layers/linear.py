@@ -30,7 +30,8 @@ class Linear(HasConstants):
     def forward(self, features: Sequence[Tensor], scale: float = 1.0) -> list[Tensor]:
         blocks = zip(self._paths, self.weight.split(self._sizes), self._shapes, strict=True)
         parts = [
-            features[i] @ (block.view(n, -1) * (scale / self._fan_in[o] ** 0.5)) for (i, o), block, (n, *_) in blocks
+            features[i].contiguous() @ (block.view(n, -1) * (scale / self._fan_in[o] ** 0.5))
+            for (i, o), block, (n, *_) in blocks
         ]
         return self._summed(parts, features[0])
 
@@ -55,7 +56,9 @@ class SpeciesLinear(Linear):
         for (i, o), block, shape in zip(self._paths, self.weight.split(self._sizes), self._shapes, strict=True):
             table = block.view(shape)
             maps = table[:, graph.present] if attributes is None else attributes[graph.present] @ table
-            pairs = zip(features[i].split(graph.counts), (maps / self._fan_in[o] ** 0.5).unbind(1), strict=True)
+            pairs = zip(
+                features[i].contiguous().split(graph.counts), (maps / self._fan_in[o] ** 0.5).unbind(1), strict=True
+            )
             parts.append(torch.cat([rows @ matrix for rows, matrix in pairs]))
         return self._summed(parts, features[0])
 
@@ -66,7 +69,7 @@ class SpeciesLinear(Linear):
 class Gate(HasConstants):
     """Activates scalars, and multiplies each other channel by an activated scalar of its own.
 
-    ``scalars`` and ``gates`` name the activations for even ("e") and odd ("o") parity. Weiler et al., NeurIPS 2018.
+    ``scalars`` and ``gates`` name the activations for even ("e") and odd ("o") parity. As in e3nn.
     """
 
     def __init__(self, irreps: Irreps, scalars: Mapping[str, str], gates: Mapping[str, str]):

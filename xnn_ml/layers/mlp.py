@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
-from typing import Literal
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -54,8 +56,28 @@ def normalised(activation: str | None, x: Tensor) -> Tensor:
     return ACTIVATIONS[activation](x) * GAINS[activation]
 
 
+_blank_dtype: ContextVar[torch.dtype | None] = ContextVar("blank_dtype", default=None)
+
+
+@contextmanager
+def blank_weights(dtype: torch.dtype) -> Iterator[None]:
+    """Leave new weights unset, and in this dtype: for a model whose every weight is about to be overwritten."""
+    token = _blank_dtype.set(dtype)
+    try:
+        yield
+    finally:
+        _blank_dtype.reset(token)
+
+
 def normal(*shape: int, scale: float = 1.0) -> nn.Parameter:
+    if (dtype := _blank_dtype.get()) is not None:
+        return nn.Parameter(torch.empty(shape, dtype=dtype))
     return nn.Parameter(scale * torch.randn(shape, dtype=torch.float64))
+
+
+def entries(parameters: nn.ParameterList) -> list[Any]:
+    """``list(parameters)``, several times as fast: it shows on small molecules."""
+    return list(parameters._parameters.values())
 
 
 class MLP(nn.Module):
@@ -71,7 +93,7 @@ class MLP(nn.Module):
         self._scales = [factor / math.sqrt(size) for factor, size in factors]
 
     def matrices(self) -> list[Tensor]:
-        return [weight * scale for weight, scale in zip(self.weights, self._scales, strict=True)]
+        return [weight * scale for weight, scale in zip(entries(self.weights), self._scales, strict=True)]
 
     def factors(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The last hidden layer and the last matrix, whose product is the output: callers often need only parts."""

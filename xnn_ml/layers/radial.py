@@ -11,7 +11,7 @@ from ffengine.core.fusion import fused
 
 
 def polynomial_cutoff(x: Tensor, p: float) -> Tensor:
-    """1 − (p+1)(p+2)/2 xᵖ + p(p+2) xᵖ⁺¹ − p(p+1)/2 xᵖ⁺² for x = r/r_c < 1, else 0. Gasteiger et al., ICLR 2020."""
+    """1 − (p+1)(p+2)/2 xᵖ + p(p+2) xᵖ⁺¹ − p(p+1)/2 xᵖ⁺² for x = r/r_c < 1, else 0. As in nequip and mace-torch."""
     return _polynomial_cutoff(x, int(p) if p == int(p) else p)
 
 

@@ -9,7 +9,6 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-import scipy.linalg
 import torch
 from torch import Tensor, nn
 
@@ -26,7 +25,7 @@ class SymmetricContraction(HasConstants):
     """B[k, c] = Σ_ν,path W[species, path, c] Σ U[k, a₁ … a_ν, path] A[a₁, c] ⋯ A[a_ν, c], up to ν = ``correlation``.
 
     U is summed over the orders of its factors, and only the monomials that survive are evaluated: a few hundred,
-    of the 16,384 at the usual size. Source: Batatia et al., arXiv:2206.07697.
+    of the 16,384 at the usual size. As in mace-torch.
     """
 
     mixing: Tensor  # [monomials, paths]
@@ -75,7 +74,7 @@ class SymmetricContraction(HasConstants):
             self.weights.append(orders)
         table = np.concatenate(components)
         self._form = Form(np.ones(len(table)), np.column_stack([np.arange(len(table)), table]))
-        self.register_buffer("mixing", torch.from_numpy(scipy.linalg.block_diag(*blocks)), persistent=False)
+        self.register_buffer("mixing", torch.block_diag(*map(torch.from_numpy, blocks)), persistent=False)
 
 
 def _symmetrised(basis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

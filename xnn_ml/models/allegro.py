@@ -1,4 +1,4 @@
-"""Allegro: a strictly local network on edges. Source: Musaelian et al., arXiv:2204.05249."""
+"""Allegro: a strictly local network on edges, as in nequip-allegro."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ class Allegro(Family[AllegroSettings]):
     """The architecture of nequip-allegro 0.8. Each edge has scalar features, which every layer adds to, and tensor
     features, which every layer multiplies by a weighted sum of the harmonics around the edge's centre."""
 
-    name, settings = "allegro", AllegroSettings
+    name, settings, learning_rate = "allegro", AllegroSettings, 0.04
     lower: Tensor  # where each spline starts
     latents: Any  # perceptrons
 

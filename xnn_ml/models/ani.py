@@ -1,4 +1,4 @@
-"""ANI: a perceptron for each element on symmetry functions. Source: Smith et al., Chem. Sci. 8, 3192 (2017)."""
+"""ANI: a perceptron for each element on symmetry functions, as in torchani."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from ffengine.core.compiled import to_tensor
 from ffengine.core.energy import Energy, Term
 from ffengine.parsers.errors import FFEngineError
 from xnn_ml.layers.aev import Environment
-from xnn_ml.layers.mlp import ACTIVATIONS, normal
+from xnn_ml.layers.mlp import ACTIVATIONS, blank_weights, entries, normal
 from xnn_ml.layers.radial import bump_cutoff, cosine_cutoff
 from xnn_ml.potential import NeuralPotential
 from xnn_ml.settings import Cutoff, Positive, Settings, Width
@@ -66,7 +66,7 @@ class ANI(NeuralPotential[ANISettings]):
     """The mean of an ensemble. With several members, ``evaluate`` also gives ``member_energies``
     [structures, members] and their standard deviation ``energy_std``, in eV."""
 
-    name, settings, learning_rate = "ani", ANISettings, 2e-3
+    name, settings, learning_rate = "ani", ANISettings, 4e-3
 
     @classmethod
     def ani1x(cls, source: Source = None, member: int | None = None) -> ANI:
@@ -99,7 +99,8 @@ class ANI(NeuralPotential[ANISettings]):
         """One network of the ensemble, as a model of its own."""
         if not isinstance(index, int | np.integer) or not 0 <= index < self.config.members:
             raise FFEngineError(f"this ANI has members 0 to {self.config.members - 1}, not {index!r}")
-        model = self.rebuilt(members=1)
+        with blank_weights(self.dtype):
+            model = self.rebuilt(members=1)
         state = self.state_dict()
         model.load_state_dict({name: x if name == "offsets" else x[:, index : index + 1] for name, x in state.items()})
         model.is_trained, model.provenance = self.is_trained, self.provenance
@@ -152,11 +153,15 @@ class _Ensemble(nn.Module):
 
     def forward(self, vectors: Tensor, columns: Tensor | None) -> Tensor:
         """[atoms, members], from the entries of the environment vectors that ``columns`` names."""
-        (first, *others), biases = self.weights, [bias.transpose(0, 1) for bias in self.biases]
-        first = first if columns is None else first.index_select(0, columns)
-        x = (vectors @ first.flatten(1)).unflatten(1, first.shape[1:]).transpose(0, 1)
-        x = x + biases[0] if biases else x
-        for layer, weight in enumerate(others, start=1):
-            operands = ACTIVATIONS[self._activation](x), weight.transpose(0, 1)
-            x = torch.baddbmm(biases[layer], *operands) if biases else torch.bmm(*operands)
-        return x[:, :, 0].T
+        weights, biases = entries(self.weights), entries(self.biases)
+        weights[0] = weights[0] if columns is None else weights[0].index_select(0, columns)
+        x, n_members = vectors, weights[0].shape[1]
+        for layer, weight in enumerate(weights):
+            x = ACTIVATIONS[self._activation](x) if layer else x
+            if layer and n_members > 1:
+                x = x.view(len(x), n_members, -1).transpose(0, 1) if layer == 1 else x
+                weight = weight.transpose(0, 1)
+                x = torch.baddbmm(biases[layer].transpose(0, 1), x, weight) if biases else x @ weight
+            else:  # the members share their input, so that one product serves them all
+                x = torch.addmm(biases[layer].flatten(1), x, weight.flatten(1)) if biases else x @ weight.flatten(1)
+        return x[:, :, 0].T if n_members > 1 else x

@@ -1,4 +1,4 @@
-"""BAMBOO: a graph equivariant transformer with predicted charges. Source: Gong et al., arXiv:2404.07181."""
+"""BAMBOO: a graph equivariant transformer with predicted charges, as in bytedance/bamboo."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ class BAMBOO(NeuralPotential[BAMBOOSettings]):
     """Terms: ``energy_nn``, ``energy_elec`` (Coulomb and electronegativity) and, with ``dispersion``,
     ``energy_disp``. The networks work in kcal/mol, and forces include the response of the charges."""
 
-    name, settings, learning_rate, uses_total_charge = "bamboo", BAMBOOSettings, 3e-3, True
+    name, settings, learning_rate, uses_total_charge = "bamboo", BAMBOOSettings, 5e-3, True
     c6: Tensor  # [rows, 1], like the other tables
     r0: Tensor
     charge_prior: Tensor

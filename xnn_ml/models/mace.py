@@ -1,4 +1,4 @@
-"""MACE: message passing with many-body messages. Source: Batatia et al., arXiv:2206.07697."""
+"""MACE: message passing with many-body messages, as in mace-torch."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""NequIP: equivariant convolutions with gates. Source: Batzner et al., Nat. Commun. 13, 2453 (2022)."""
+"""NequIP: equivariant convolutions with gates, as in the package nequip."""
 
 from __future__ import annotations
 

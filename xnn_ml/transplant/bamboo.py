@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Collection, Mapping
 from typing import Any, ClassVar
 
 from torch import Tensor
 
+from ffengine.parsers.errors import FFEngineWarning
 from xnn_ml.models.bamboo import BAMBOO
 from xnn_ml.transplant.layout import Layout, need, settings_among
 
@@ -52,6 +54,12 @@ class BAMBOOLayout(Layout):
         places = {0: "first_attn", **{layer: f"attns.{layer - 1}" for layer in range(1, last)}, last: "last_attn"}
         views = super().views(model).items()
         return {re.sub(r"^layers\.(\d+)", lambda match: places[int(match[1])], name): x for name, x in views}
+
+    def export(self, model: BAMBOO) -> dict[str, Tensor]:
+        if model.offsets.any():
+            message = "upstream's BAMBOO has no energy offsets, so its energies omit model.offsets; forces are the same"
+            warnings.warn(message, FFEngineWarning, stacklevel=3)
+        return super().export(model)
 
     def hyper(self, model: BAMBOO) -> dict[str, Any]:
         return model.config.model_dump(exclude=_OURS_ONLY)

@@ -26,8 +26,13 @@ def load_foundation(source: Any) -> Any:
         return _mace(source)
     if not isinstance(source, str | PathLike):
         raise FFEngineError(f"expected an alias, a URL, a path or a mace-torch module, got a {type(source).__name__}")
-    published = None if Path(source).is_file() else pretrained.FOUNDATIONS.get(str(source).lower())
-    if published is None and not pretrained.is_url(source) and not Path(source).suffix and not Path(source).exists():
+    published = None if pretrained.is_file(source) else pretrained.FOUNDATIONS.get(str(source).lower())
+    if (
+        published is None
+        and not pretrained.is_url(source)
+        and not Path(source).suffix
+        and not pretrained.is_file(source)
+    ):
         raise FFEngineError(f"{source} is neither a file nor one of the aliases {', '.join(pretrained.FOUNDATIONS)}")
     if published is not None and published.licence != "MIT":
         warnings.warn(f"{source} is under {published.licence}.", FFEngineWarning, stacklevel=3)
@@ -51,8 +56,8 @@ def load_ani(preset: str | None, source: str | PathLike[str] | None) -> Any:
 
 def _ani_files(preset: str | None, path: Path) -> Path:
     """In a folder of several models, the preset's."""
-    names = [] if preset is None else [f"{preset}_state_dict.pt", pretrained.ANI_PRESETS[preset] + ".info"]
-    return next((path / name for name in names if (path / name).is_file()), path)
+    names = [] if preset is None else [f"{preset}_state_dict.pt", pretrained.ANI_PRESETS[preset]]
+    return next((path / name for name in names if (path / name).exists()), path)
 
 
 def _mace(module: Any) -> Any:
@@ -70,7 +75,7 @@ def _mace(module: Any) -> Any:
 
 def _ani(weights: Any) -> Any:
     if not isinstance(weights, Mapping):
-        raise FFEngineError("it is not a torchani state dict; save model.state_dict(), not the model")
+        raise FFEngineError("it is not a torchani state dict (the name of a mace-torch model must end in .model)")
     return from_upstream("ani", weights)
 
 

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ffengine.parsers.errors import FFEngineError, FFEngineWarning
 from xnn_ml.layers.constants import HasConstants
+from xnn_ml.layers.mlp import blank_weights
 
 MOST_NAMED = 12
 
@@ -75,22 +76,26 @@ class Layout:
             raise FFEngineError("the weights mix the tensor names of two releases; give the state dict of one model")
         with torch.inference_mode(False), torch.no_grad():
             tensors = {names[name]: _tensor(name, value) for name, value in weights.items()}
-            model = self.build(tensors, {key: plain(value) for key, value in hyper.items()})
-            model.upstream_names = {usual: name for name, usual in names.items() if usual != name}
-            known = {*self.stated(model), *self.constants(model)}
-            kept = {name: x.clone() for name, x in tensors.items() if name in known or re.search(self.inert, name)}
-            own, views = {name: x for name, x in tensors.items() if name not in kept}, self.views(model)
-            if own.keys() != views.keys():  # say so before the shapes of the constants, which follow from it
-                check_tensors(own, views, type(model).__name__, model.upstream_names)
+            learned = [x for name, x in tensors.items() if "weight" in name] or [torch.zeros(0)]
+            dtype = torch.float64 if max(learned, key=Tensor.numel).dtype == torch.float64 else torch.float32
+            with blank_weights(dtype):
+                model = self.build(tensors, {key: plain(value) for key, value in hyper.items()}).to(dtype)
+                model.upstream_names = {usual: name for name, usual in names.items() if usual != name}
+                self._fill(model, tensors)
+            return model
+
+    def _fill(self, model: Any, tensors: dict[str, Tensor]) -> None:
+        known, label = {*self.stated(model), *self.constants(model)}, type(model).__name__
+        kept = {name: x.clone() for name, x in tensors.items() if name in known or re.search(self.inert, name)}
+        own = {name: x for name, x in tensors.items() if name not in kept}
+        if own.keys() == self.views(model).keys():  # if not, that is the error, not the shapes of the constants
             self.adopt(model, kept)
-            views = self.views(model)
-            check_tensors(own, views, type(model).__name__, model.upstream_names)
-            for name, view in views.items():
-                view.copy_(own[name])
-            self.absorb(model, tensors)
-            self._check_stated(model)
-            model.is_trained = True
-            return model if max(own.values(), key=Tensor.numel).dtype == torch.float64 else model.float()
+        check_tensors(own, views := self.views(model), label, model.upstream_names)
+        for name, view in views.items():
+            view.copy_(own[name])
+        self.absorb(model, tensors)
+        self._check_stated(model)
+        model.is_trained = True
 
     def _check_stated(self, model: Any) -> None:
         for name, value in self.stated(model).items():
@@ -133,7 +138,7 @@ def _brief(tensor: Tensor) -> str:
 
 def _tensor(name: str, value: Any) -> Tensor:
     try:
-        tensor = value.detach().cpu() if isinstance(value, Tensor) else torch.from_numpy(np.array(value))
+        tensor = value.detach().cpu() if isinstance(value, Tensor) else torch.from_numpy(np.require(value, None, "CW"))
     except (TypeError, ValueError) as error:
         raise FFEngineError(f"the tensor {name} is not an array of numbers") from error
     if tensor.is_complex() or not tensor.isfinite().all():

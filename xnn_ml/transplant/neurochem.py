@@ -48,7 +48,9 @@ def _contents(path: Path) -> tuple[Path, Path, list[Path]]:
         )
         members = sorted((x.parent for x in path.glob("train*/networks")), key=lambda x: (len(x.name), x.name))
         return parameters, self_energies, members or _lacks("train*/networks")
-    first, second, prefix, count = read_text(path).split()
+    if not (lines := read_text(path).split()) and path.with_suffix("").is_dir():  # as in the wheel of torchani 2.2.4
+        return _contents(path.with_suffix(""))
+    first, second, prefix, count = lines
     return path.parent / first, path.parent / second, [path.parent / f"{prefix}{k}" for k in range(min(int(count), 64))]
 
 
