@@ -13,9 +13,8 @@ from ffengine.parsers.nn_document import Members
 from ffengine.parsers.tables import ParameterTable
 
 MAX_WIDTH, MAX_DEPTH, MAX_MESSAGES = 256, 16, 16
-ORDER_NETWORKS = ("sigma_network", "pi_network", "pipi_network")
 _MESSAGE_INPUTS = {1: 7, 3: 3}
-_SUPPORTED = {"BOFunction": (0, 1, 2), "MessageFunction": tuple(_MESSAGE_INPUTS), "EnergyFunction": (0, 1, 2, 3)}
+_SUPPORTED = {"BOFunction": (0,), "MessageFunction": tuple(_MESSAGE_INPUTS), "EnergyFunction": (0, 1, 2, 3)}
 
 
 class Shape(NamedTuple):
@@ -58,7 +57,6 @@ class Shape(NamedTuple):
 class Functions(NamedTuple):
     """Which of I-ReaxFF's forms a library uses, by its numbers. A library without networks has all zero."""
 
-    bond_order: int = 0
     message: int = 0
     energy: int = 0
     n_messages: int = 0
@@ -67,8 +65,8 @@ class Functions(NamedTuple):
 def read_functions(document: Members) -> Functions:
     if not document.values.get("m"):
         return Functions()
-    order, message, energy = (document.count(name, 99) for name in _SUPPORTED)
-    return Functions(order, message, energy, document.count("messages", MAX_MESSAGES))
+    message, energy = (document.count(name, 99) for name in ("MessageFunction", "EnergyFunction"))
+    return Functions(message, energy, document.count("messages", MAX_MESSAGES))
 
 
 def unsupported_variant(document: Members, functions: Functions) -> str | None:
@@ -98,8 +96,6 @@ def read_shapes(document: Members, functions: Functions) -> dict[str, Shape]:
     if not functions.message:
         return {}
     shapes = {"message_network": shape("fm", "mf_layer", _MESSAGE_INPUTS[functions.message], 3, per_pair=False)}
-    if functions.bond_order:
-        shapes |= {n: shape(p, "bo_layer", 1, 1) for n, p in zip(ORDER_NETWORKS, ("fsi", "fpi", "fpp"), strict=True)}
     if functions.energy:
         shapes["bond_energy_network"] = shape("fe", "be_layer", 3, 1)
     if "vdw_layer" in document:

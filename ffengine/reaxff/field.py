@@ -42,7 +42,7 @@ class Field:
         self.dtype, self.device = dtype, model.device
         general, atoms = model.columns("general", np.zeros(1, int)), model.columns("atoms", layout.atoms)
         bonds = model.columns("bonds", layout.bonds.ravel())
-        mixed = self._mix(atoms, model.columns("off_diagonal", layout.off_diagonal.ravel()))
+        self.mixed = mixed = self._mix(atoms, model.columns("off_diagonal", layout.off_diagonal.ravel()))
         self.masses, self.van_der_waals = any_copy(atoms["mass"]), self._van_der_waals_form(model)
 
         # Rows that can give no energy, nor a gradient to a parameter, become row 0, and are never listed.

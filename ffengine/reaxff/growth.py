@@ -25,17 +25,22 @@ from ffengine.parsers.model import Key
 from ffengine.parsers.nn_library import NetworkLibrary
 from ffengine.parsers.reaxff import reaxff_requirements
 from ffengine.reaxff import bond_orders, bond_terms, conventions, nn_terms
-from ffengine.reaxff.field import Field, any_copy, mix
-from ffengine.reaxff.networks import Blocks, Networks
+from ffengine.reaxff.field import Field, any_copy
+from ffengine.reaxff.networks import Networks
 
 MESSAGE_LAYERS, ENERGY_LAYERS = [9, 1], [9, 1]  # the width, and how many hidden layers follow the first
 ORDER_CUTOFF = 0.01  # in hundredths, as files have it; the published libraries' value
 ANGLE_ORDER = HYDROGEN_BOND_ORDER = 1e-3
 ROOM = 1.4  # how much further than now a fit may make bonds reach
 DEPTH = 2.0  # a bond's greatest energy per unit of order, over the largest of its classical De
+# A pair without π bonds gets short-ranged ones, as inputs for the networks: (decay, power, share of the σ radius).
+SPARE_CHANNELS, SPARE_DECAY = {"r_pi": ("p_bo3", "p_bo4", 0.8), "r_pipi": ("p_bo5", "p_bo6", 0.7)}, -0.3
+# Published fields switch so steeply on the sums of bond orders that a fit could move the networks only in tiny steps.
+GENTLE = {"p_val6": 3.0, "p_val9": 2.0, "p_ovun3": 5.0, "p_ovun4": 1.0, "p_ovun8": 2.0, "p_tor3": 2.0, "p_lp1": 4.0}
 SAMPLES_PER_PAIR, ITERATIONS = 256, 150
 _ENERGY_PER_ORDER = 5.0  # eV; an error of this size counts as much as one of a whole bond order
 _DECAY = 1e-6
+_OFFERS = 12
 
 Row = dict[str, float]
 
@@ -67,7 +72,8 @@ def grow(model: TablePotential, field_for: Callable[[list[int]], Field]) -> Netw
 
 def _rows(model: TablePotential, field: Field) -> dict[str, dict[Key, Row]]:
     """The rows of the real elements, with every pair's mixed values spelt out."""
-    symbols, layout, rows = field.layout.symbols, field.layout, {}
+    symbols = field.layout.symbols
+    rows: dict[str, dict[Key, Row]] = {}
     for name, table in model.current_tables().items():
         if name not in nn_parameters.NAMES:
             continue
@@ -75,27 +81,34 @@ def _rows(model: TablePotential, field: Field) -> dict[str, dict[Key, Row]]:
         for key, values in zip(table.keys, table.values.tolist(), strict=True):
             if {*key} <= {*symbols, "*"} and not (name == "angles" and key[::-1] in rows[name]):
                 rows[name].setdefault(key, dict(zip(table.columns, values, strict=True)))
-    rows["general"][()]["bond_order_cutoff"] = ORDER_CUTOFF
+    rows["general"][()] |= GENTLE | {"bond_order_cutoff": ORDER_CUTOFF}
     rows["thresholds"] = {(): {"angle_order": ANGLE_ORDER, "hydrogen_bond_order": HYDROGEN_BOND_ORDER}}
     rows["offsets"] = {(symbol,): rows["offsets"].get((symbol,), {"energy": 0.0}) for symbol in symbols}
     rows["angles"] = {key: row for key, row in rows["angles"].items() if key[1] != "H"}
-    mixed = mix(model.columns("atoms", layout.atoms), model.columns("off_diagonal", layout.off_diagonal.ravel()))
     rows["off_diagonal"] = {}
     for (a, b), bond in rows["bonds"].items():
-        kind = symbols.index(a) * len(symbols) + symbols.index(b)
-        pair = {column: float(any_copy(mixed[column])[kind]) for column in nn_parameters.NAMES["off_diagonal"]}
-        for radius in ("r_pi", "r_pipi"):
-            pair[radius] = pair[radius] if min(rows["atoms"][a,][radius], rows["atoms"][b,][radius]) > 0 else -1.0
+        pair = _adapt_bond(bond, field, symbols.index(a) * len(symbols) + symbols.index(b))
         if a == b:
             rows["atoms"][a,] |= pair
         else:
             rows["off_diagonal"][a, b] = pair
-        depth = DEPTH * max(bond["de_sigma"], bond["de_pi"], bond["de_pipi"], 0.1)
-        bond |= {"de_sigma": depth, "p_ovun1": bond["p_ovun1"] * bond["de_sigma"] / depth}
     for atom in rows["atoms"].values():
+        atom["p_lp2"] = 0.0  # its switch is nearly a step
         atom["gamma_w"] = atom["gamma_w"] if field.van_der_waals.shielded else 100.0
         atom["valency_boc"] = atom["valency_angle" if atom["mass"] < conventions.LIGHT_MASS else "valency_boc"]
     return rows
+
+
+def _adapt_bond(bond: Row, field: Field, kind: int) -> Row:
+    """Prepare a bond's row for the networks, and return the radii and van der Waals values of its pair."""
+    pair = {column: float(any_copy(field.mixed[column])[kind]) for column in nn_parameters.NAMES["off_diagonal"]}
+    for radius, (decay, power, share) in SPARE_CHANNELS.items():
+        if not any_copy(field.bond_order_columns[radius.replace("r_", "height_")])[kind]:
+            pair[radius] = share * pair["r_sigma"]
+            bond |= {decay: SPARE_DECAY, power: bond["p_bo2"]}
+    depth = DEPTH * max(bond["de_sigma"], bond["de_pi"], bond["de_pipi"], 0.1)
+    bond |= {"de_sigma": depth, "p_ovun1": bond["p_ovun1"] * bond["de_sigma"] / depth}
+    return pair
 
 
 def _document(rows: dict[str, dict[Key, Row]], field: Field) -> dict[str, Any]:
@@ -115,7 +128,7 @@ def _document(rows: dict[str, dict[Key, Row]], field: Field) -> dict[str, Any]:
     cutoffs = dict(zip(pairs, reach, strict=True)) | {"others": max(reach)}
     radii = any_copy(field.bond_order_columns["log_r_sigma"].exp()).round(2).tolist()
     return {
-        "BOFunction": 0, "EnergyFunction": 3, "MessageFunction": 3, "VdwFunction": 0, "messages": 1,
+        "BOFunction": 0, "EnergyFunction": 3, "MessageFunction": 1, "VdwFunction": 0, "messages": 1,
         "bo_layer": None, "be_layer": ENERGY_LAYERS, "mf_layer": MESSAGE_LAYERS, "vdw_layer": None, "MolEnergy": {},
         "rEquilibrium": dict(zip(pairs, radii, strict=True)) | {"others": max(radii)},
         "rcut": cutoffs, "rcutBond": dict(cutoffs), "p": p, "m": weights,
@@ -123,7 +136,7 @@ def _document(rows: dict[str, dict[Key, Row]], field: Field) -> dict[str, Any]:
 
 
 def _shapes() -> list[nn_networks.Shape]:
-    return [nn_networks.Shape.of("fm", MESSAGE_LAYERS, 3, 3, False), nn_networks.Shape.of("fe", ENERGY_LAYERS, 3, 1)]
+    return [nn_networks.Shape.of("fm", MESSAGE_LAYERS, 7, 3, False), nn_networks.Shape.of("fe", ENERGY_LAYERS, 3, 1)]
 
 
 def _imitate(library: NetworkLibrary, field: Field) -> dict[str, Any]:
@@ -135,12 +148,10 @@ def _imitate(library: NetworkLibrary, field: Field) -> dict[str, Any]:
     parts, others, orders, energies = _samples(field, ends)
     depths = torch.tensor(library.tables["bonds"].column("de_sigma")[pairs])
     weights = {name: torch.tensor(library.tables[name].values, requires_grad=True) for name in library.shapes}
-    blocks = {"message_network": Blocks(ends.ravel(), depths), "bond_energy_network": Blocks(pairs, depths)}
+    rows = {"message_network": ends.ravel(), "bond_energy_network": pairs}
 
     def loss() -> Tensor:
-        message, energy = (
-            partial(Networks(weights[name][None], library.shapes[name]), blocks=blocks[name]) for name in blocks
-        )
+        message, energy = (partial(Networks(weights[name], library.shapes[name]), rows=rows[name]) for name in rows)
         imitated = nn_terms.pass_message(parts, others, message)
         energy_errors = (nn_terms.neural_bond_energy(imitated, depths, energy, 3) - energies) / _ENERGY_PER_ORDER
         misfit = ((imitated - orders).square().sum() + energy_errors.square().sum()) / SAMPLES_PER_PAIR
@@ -151,20 +162,42 @@ def _imitate(library: NetworkLibrary, field: Field) -> dict[str, Any]:
 
 
 def _samples(field: Field, ends: np.ndarray) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """For bonds between these kinds: uncorrected orders, each end's other orders, corrected orders and energies."""
+    """For bonds between these kinds: the networks' inputs (uncorrected orders, and their sums over each end's other
+    bonds), and the field's corrected orders and energies."""
     rng, count = np.random.default_rng(1), ends.shape[1]
     pair_kinds = torch.tensor(ends[0] * field.n_kinds + ends[1])
     p, atom = field.bond_orders.take(pair_kinds), field.atoms.take(torch.tensor(ends.ravel()))
-    distances = p.log_r_sigma.exp() * torch.tensor(0.6 + 1.3 * rng.beta(1.5, 2.5, count))
-    parts = bond_orders.cut_off(bond_orders.uncorrected_orders(distances, p), p)
-    vacancy = (atom.valency.view(2, count) - parts.sum(0)).relu()
-    others = vacancy * torch.tensor(rng.uniform(0, 2, (2, count))).clamp(max=1) + torch.tensor(
-        rng.exponential(0.3, (2, count))
-    )
-    bonded = torch.arange(2 * count).view(2, count)
-    orders = bond_orders.corrected_orders(parts, bonded, p, atom, (others + parts.sum(0)).flatten())
+    stretch = torch.tensor(0.6 + 1.3 * rng.beta(1.5, 2.5, count))
+    parts = bond_orders.cut_off(bond_orders.uncorrected_orders(p.log_r_sigma.exp() * stretch, p), p)
+    inputs = parts.clone()
+    for place, (*_, share) in enumerate(SPARE_CHANNELS.values(), start=1):
+        spare = (SPARE_DECAY * (stretch / share) ** p.p_bo2).exp()
+        inputs[place] += spare * ((p.height_pi, p.height_pipi)[place - 1] == 0)
+
+    order = parts.sum(0).repeat(2).numpy()  # of each end's bond
+    fullness = rng.uniform(0, 3, 2 * count).clip(max=1)  # most atoms are saturated
+    room = (atom.valency.numpy() - order).clip(0) * fullness + rng.exponential(0.3, 2 * count)
+    neighbours, taken = _fill(ends.ravel(), order, room, rng)
+    others = (inputs[:, neighbours % count] * torch.tensor(taken)).sum(1).view(3, 2, count)
+    totals, bonded = torch.tensor(order + (order[neighbours] * taken).sum(0)), torch.arange(2 * count).view(2, count)
+    orders = bond_orders.corrected_orders(parts, bonded, p, atom, totals)
     energies = bond_terms.bond_energy(bond_orders.Bonds(bonded, atom.valency, *orders), field.bonds.take(pair_kinds))
-    return parts, others[None], orders[1:], energies
+    return inputs, others, orders[1:], energies
+
+
+def _fill(
+    kinds: np.ndarray, order: np.ndarray, room: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Offer each end the bonds of other ends of its kind, [offers, ends], and say which of them fit into its room."""
+    offers = np.empty((_OFFERS, len(kinds)), int)
+    for kind in np.unique(kinds):
+        alike = np.flatnonzero(kinds == kind)
+        offers[:, alike] = rng.choice(alike, (_OFFERS, len(alike)))
+    taken = np.empty(offers.shape, bool)
+    for turn, offered in enumerate(order[offers]):
+        taken[turn] = offered <= room
+        room = room - offered * taken[turn]
+    return offers, taken
 
 
 def _minimise(loss: Callable[[], Tensor], weights: list[Tensor]) -> None:

@@ -11,7 +11,6 @@ from torch import Tensor
 from ffengine.core.compiled import to_array
 from ffengine.core.energy import Term
 from ffengine.core.geometry import separations
-from ffengine.parsers.nn_networks import ORDER_NETWORKS
 from ffengine.reaxff import nn_terms, stages
 from ffengine.reaxff.evaluation import Evaluation
 from ffengine.reaxff.nn_field import NetworkField
@@ -32,12 +31,9 @@ class NetworkEvaluation(Evaluation):
         field, functions = self._field, self._field.functions
         rows = self._rows(field.bond_orders, self._bond_kinds, self._bonded[0])
         sites = self._tensor(self._bond_sites)
-        directions, self._lengths, parts = stages.switched_orders(points, sites, rows, not functions.bond_order)
+        directions, self._lengths, parts = stages.switched_orders(points, sites, rows)
         if not functions.message:
             return directions, stages.classical_correction(parts, self.bonded, rows, self._atom_rows)
-        if functions.bond_order:
-            networks = [self._network(name, self._bond_kinds, self._bonded[0]) for name in ORDER_NETWORKS]
-            parts = nn_terms.neural_orders(parts, networks, functions.bond_order)
         ends = self._bonded.ravel()
         network = self._network("message_network", self._kinds[ends], ends)
         for _ in range(functions.n_messages):
@@ -61,5 +57,6 @@ class NetworkEvaluation(Evaluation):
 
     def _network(self, name: str, kinds: np.ndarray, atoms: np.ndarray) -> nn_terms.Network:
         """The networks for items of these kinds, from the copies of the structures that ``atoms`` lie in."""
-        networks = self._field.networks[name]
-        return partial(networks, blocks=networks.blocks(kinds, self._batch.structure.numpy(force=True)[atoms]))
+        networks, layout = self._field.networks[name], self._field.layout
+        rows = (layout.atoms if name == "message_network" else layout.bonds.ravel())[kinds]
+        return partial(networks, rows=rows, structures=self._batch.structure.numpy(force=True)[atoms])

@@ -15,7 +15,7 @@ from ffengine.parsers.nn_library import NetworkLibrary
 from ffengine.reaxff import conventions
 from ffengine.reaxff.field import Columns, Field, any_copy, mix, outer
 from ffengine.reaxff.layout import Layout
-from ffengine.reaxff.networks import Blocks, Networks
+from ffengine.reaxff.networks import Networks
 from ffengine.reaxff.nonbonded import VanDerWaalsForm
 
 
@@ -30,11 +30,8 @@ class NetworkField(Field):
                 f"{library.path} uses {library.unsupported}, which ffengine does not evaluate. Fit the library again "
                 "with another function, or use another."
             )
-        self.functions, self.networks = library.functions, {}
-        for name, shape in library.shapes.items():
-            rows, weights = layout.bonds.ravel() if shape.per_pair else layout.atoms, model.tables[name]
-            chosen = weights.index_select(-2, to_tensor(rows.clip(0), weights))
-            self.networks[name] = Networks(chosen if chosen.dim() == 3 else chosen[None], shape)
+        self.functions = library.functions
+        self.networks = {name: Networks(model.tables[name], shape) for name, shape in library.shapes.items()}
         self._cutoffs = model.columns("cutoffs", layout.bonds.ravel())
         orders = model.columns("thresholds", np.zeros(1, int))
         angle, hydrogen_bond = (float(any_copy(column)[0]) for column in orders.values())
@@ -73,8 +70,8 @@ class NetworkField(Field):
     def _tabulated_formula(self, distance: Tensor, kind: Tensor) -> tuple[Tensor, Tensor]:
         energy, coupling = super()._tabulated_formula(distance, kind)
         if taper := self.networks.get("van_der_waals_network"):
-            kinds = kind.expand(distance.shape).flatten().numpy()
-            energy = energy * taper(distance.view(1, -1), Blocks(kinds, distance)).view(distance.shape)
+            rows = self.layout.bonds.ravel()[kind.expand(distance.shape).flatten().numpy()].clip(0)
+            energy = energy * taper(distance.view(1, -1), rows).view(distance.shape)
         return energy, coupling
 
     def _van_der_waals_form(self, model: TablePotential) -> VanDerWaalsForm:

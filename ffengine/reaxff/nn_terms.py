@@ -4,7 +4,7 @@ A ``Network`` maps [inputs, n] to [outputs, n] with the weights of each item's e
 numbers, are those of I-ReaxFF (Guo et al.), as xnn documents them.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -13,12 +13,6 @@ from ffengine.core.geometry import add_at, take
 from ffengine.reaxff.conventions import NN_LEAST_BOND_ORDER
 
 Network = Callable[[Tensor], Tensor]
-
-
-def neural_orders(exponentials: Tensor, networks: Sequence[Network], function: int) -> Tensor:
-    """BO′ = f(x) of each classical exponential x (BOFunction 1), or f(−x) (2)."""
-    signed = exponentials if function == 1 else -exponentials
-    return torch.cat([network(x[None]) for network, x in zip(networks, signed, strict=True)])
 
 
 def sums_at_ends(parts: Tensor, bonded: Tensor, per_atom: Tensor) -> Tensor:

@@ -54,6 +54,13 @@ _RANGES: dict[str, dict[str, tuple[float, float, float]]] = {
     "low_gradient_pairs": {"c_lg": (0, 3000, 100)},
 }  # fmt: skip
 
+# In ReaxFF-nn these shape the networks' inputs and scale their output, and are no longer physical quantities.
+_NN_RANGES = {
+    "de_sigma": (10, 1000, 40), "p_bo1": (-0.6, -0.01, 0.03), "p_bo2": (3, 15, 1), "p_bo3": (-1, -0.01, 0.07),
+    "p_bo4": (3, 30, 2), "p_bo5": (-1, -0.01, 0.1), "p_bo6": (3, 50, 4), "r_pi": (0.3, 3, 0.1), "r_pipi": (0.3, 3, 0.1),
+    "p_ovun1": (0, 1.5, 0.1), "p_ovun2": (-25, -0.3, 2),
+}  # fmt: skip
+
 # These stay near their start: a fit to bonds and angles would trade away the contacts between molecules.
 _VAN_DER_WAALS = ("r_vdw", "d_vdw", "alpha")
 _VALENCIES = ("valency", "valency_e", "valency_angle", "valency_boc")
@@ -91,7 +98,9 @@ def of_row(name: str, table: ParameterTable, row: np.ndarray, held: set[str], is
             ranges[column] = "it is a flag, a cutoff, a mass or unused"
         else:
             in_kcal = unit.startswith("eV") and column not in ("chi", "eta")
-            lower, upper, scale = np.array(_RANGES[name][column]) * (KCAL_PER_MOL if in_kcal else 1.0)
+            lower, upper, scale = np.array(
+                _NN_RANGES[column] if is_nn and column in _NN_RANGES else _RANGES[name][column]
+            ) * (KCAL_PER_MOL if in_kcal else 1.0)
             if column in ("eta", "gamma"):
                 lower, upper = _stable_bounds(column, lower, upper, values["eta"], values["gamma"])
             if column in _VAN_DER_WAALS:

@@ -68,12 +68,11 @@ def bond_orders(points: Tensor, sites: Tensor, atoms: Tensor, bond: Rows, atom: 
 
 
 @fused
-def switched_orders(points: Tensor, sites: Tensor, bond: Rows, switch: bool) -> tuple[Tensor, Tensor, Tensor]:
-    """Unit vectors, lengths, and the three uncorrected orders, with I-ReaxFF's ``switch`` or as bare exponentials."""
+def switched_orders(points: Tensor, sites: Tensor, bond: Rows) -> tuple[Tensor, Tensor, Tensor]:
+    """Unit vectors, lengths, and the three uncorrected orders, as I-ReaxFF cuts them off."""
     vectors, lengths = separations(points, sites, bond.matrix.dtype)
     p = bond.gather()
-    exponentials = uncorrected_orders(lengths, p)
-    return vectors / lengths, lengths, switch_off(exponentials, p) if switch else exponentials
+    return vectors / lengths, lengths, switch_off(uncorrected_orders(lengths, p), p)
 
 
 @fused

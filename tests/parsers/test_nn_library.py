@@ -91,7 +91,7 @@ def test_encodings(encoding, tmp_path):
         ("p", "bo1_H-O", "0,1", '"bo1_H-O" must be a number'),
         ("p", "bo1_H-Zn", 1.0, "Zn has no atomic parameters"),
         ("p", "cutoff", 0.0, '"cutoff" must be positive'),
-        ("m", "fmwi_O", [[1.0], [2.0, 3.0]], '"fmwi_O" must hold 3 × 9 numbers'),
+        ("m", "fmwi_O", [[1.0], [2.0, 3.0]], '"fmwi_O" must hold 7 × 9 numbers'),
         ("m", "febo_C-C", ["1"], '"febo_C-C" must hold 1 numbers'),
         ("rcut", "C-C", 50, "must be from 0 to 10 Å"),
         (None, "mf_layer", [1e9, 1], "a width up to 256"),

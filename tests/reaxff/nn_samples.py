@@ -26,9 +26,9 @@ def variant(**members):
     """The grown library with other members, and random weights for the networks that they add or reshape."""
     document, rng = copy.deepcopy(grown().document) | members, np.random.default_rng(0)
     pairs, elements = grown().tables["bonds"].keys, grown().tables["atoms"].keys
-    shapes = [(nn_networks.Shape.of(prefix, [4, 0], 1, 1), pairs) for prefix in ("fsi", "fpi", "fpp", "fv")]
-    if document["MessageFunction"] == 1:
-        shapes.append((nn_networks.Shape.of("fm", document["mf_layer"], 7, 3), elements))
+    shapes = [(nn_networks.Shape.of("fv", [4, 0], 1, 1), pairs)]
+    if document["MessageFunction"] == 3:
+        shapes.append((nn_networks.Shape.of("fm", document["mf_layer"], 3, 3), elements))
     for shape, keys in shapes if document["m"] else ():
         for key in keys:
             document["m"] |= nn_networks.row_members(shape, key, rng.normal(0, 0.5, sum(shape.sizes)))
