@@ -21,14 +21,15 @@ _OWN_KEYS = ("x", "loss", "started")
 class _Leg(NamedTuple):
     state: State
     loss: float  # evaluated afresh
+    settled_at: float  # the smoothed loss, if the descent slowed down on it; else zero
     refusals: list[str]
 
 
 class MultiStart(Optimizer):
     """A step advances one descent on each core by a *leg* of a few steps; ``x`` is the best point of any.
 
-    The first descent starts from the given values. Later ones start alternately near the best point so far and
-    far from the given values. Each leg ends with an evaluation that owes nothing to earlier relaxations, so the
+    The first descent starts from the given values. Later ones start in turn near them, near the best point
+    so far, and further from that point. Each leg ends with an evaluation that owes nothing to earlier relaxations, so the
     loss that ranks the descents is the one that ``score`` gives.
     """
 
@@ -53,13 +54,18 @@ class MultiStart(Optimizer):
             for state, seed in zip(descents, rng.spawn(len(descents)), strict=True)
         )
         x, going_on = self.x, []
-        for state, loss, refusals in legs:
+        for state, loss, settled_at, refusals in legs:
             self.refusals += refusals
             objective = self.objective(loss, state["x"])
             if objective < self.objective(best, x):
                 x, best = state["x"], loss
             gain, lag = state["reached"] - objective, objective - self.objective(best, x)
-            promising = state["smoothing"] or gain > max(WORTHWHILE_GAIN, lag / 4)
+            # A rougher form of the loss rarely goes lower than a smoother one did.
+            promising = (
+                settled_at < (1 + SLOW_GAIN) * best
+                if settled_at or state["smoothing"]
+                else gain > max(WORTHWHILE_GAIN, lag / 4)
+            )
             if np.isfinite(loss) and (promising or time.time() > self.deadline):
                 going_on.append(state | {"reached": np.array(objective)})
         self.state = {f"{place}.{name}": value for place, state in enumerate(going_on) for name, value in state.items()}
@@ -75,7 +81,7 @@ class MultiStart(Optimizer):
         return list(descents.values())
 
     def _starting_point(self, number: int, rng: np.random.Generator) -> np.ndarray:
-        centre, width = (self.x, 0.4) if number % 2 == 0 else (0.0, 1.0)
+        centre, width = [(self.x, 1.5), (0.0, 1.0), (self.x, 0.7)][number % 3]
         return np.clip(centre + (number > 0) * width * rng.normal(size=len(self.x)), self.lower, self.upper)
 
 
@@ -83,7 +89,7 @@ def _run_leg(local: Optimizer, state: State, rng: np.random.Generator, deadline:
     """A descent begins on the smoothest form of the loss, and moves to a rougher one when it slows down."""
     problem, smoothing = local.problem, int(state.get("smoothing", local.problem.most_smoothing))
     local.state = {name: value for name, value in state.items() if name not in ("loss", "walker")}
-    local.refusals, losses = [], []
+    local.refusals, losses, settled_at = [], [], 0.0
     problem.forget(smoothing)
     try:
         while len(losses) < local.patience and not (losses and time.time() > deadline):
@@ -91,6 +97,7 @@ def _run_leg(local: Optimizer, state: State, rng: np.random.Generator, deadline:
             gain = 1 - losses[-1] / losses[-4] if len(losses) > 3 and losses[-4] else 1.0
             if smoothing and gain < SLOW_GAIN:
                 local.state, smoothing = {"x": local.x, "reached": np.array(np.inf)}, smoothing - 1
+                settled_at = losses[-1]
                 break
             if gain < WORTHWHILE_GAIN / 10 and len(losses) > local.patience // 2:
                 break
@@ -98,4 +105,7 @@ def _run_leg(local: Optimizer, state: State, rng: np.random.Generator, deadline:
         local.refusals.append(str(error))
         smoothing = 0
     problem.forget()
-    return _Leg(local.state | {"smoothing": np.array(smoothing)}, local._try(local.x), local.refusals)
+    loss = local._try(local.x)
+    if settled_at and abs(loss - settled_at) < SLOW_GAIN * loss:  # smoothing makes no difference here
+        smoothing = 0
+    return _Leg(local.state | {"smoothing": np.array(smoothing)}, loss, settled_at, local.refusals)

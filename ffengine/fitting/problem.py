@@ -18,6 +18,7 @@ from ffengine.fitting.targets import Chunk
 from ffengine.parsers.errors import FFEngineError
 
 ROWS_PER_VARIABLE = 8  # how many rows of the Jacobian, or mixtures of its rows, estimate the curvature
+MANY_VARIABLES, MOST_KEPT_CHUNKS = 400, 12
 DIFFERENCE_STEP = 1e-5  # in units of a variable's scale
 
 
@@ -133,11 +134,18 @@ class DatasetProblem:
         Jacobian for every structure: that of its energy, or a random mixture of its other rows."""
         known, gradient, curvature = self._residuals(x), np.zeros_like(x), np.zeros((len(x), len(x)))
         energy_rows, n_structures = [], sum(len(chunk.frames) for chunk in self._chunks)
+        # Corrections pay where a Jacobian costs many backward passes; their graphs must fit in memory.
+        graphs, correctable = (
+            [],
+            len(x) > MANY_VARIABLES and len(self._chunks) <= MOST_KEPT_CHUNKS and not self._samples,
+        )
         n_passes = max(2, -(-ROWS_PER_VARIABLE * len(x) // n_structures))
         for chunk, residuals in zip(self._chunks, known, strict=True):
             copies = self._tensor(x).repeat(len(chunk.frames), 1).requires_grad_()
             errors = self._errors(copies, chunk)
             gradient += 2 * _pull_back(chunk, errors, residuals, copies).sum(0)
+            if correctable:
+                graphs.append((chunk, errors, copies))
             if "energy" in errors:
                 energy_rows.append(_pull_back(chunk, errors, {"energy": torch.ones_like(errors["energy"])}, copies))
             for probe in _probes(chunk, n_passes, rng) if self._samples is None else ():
@@ -148,7 +156,12 @@ class DatasetProblem:
             curvature += rows.T @ rows
         if self._samples is not None:
             curvature += self._curvature_by_differences(x, self._samples, rng)
-        return Linearisation(_sum_of_squares(known), gradient, 2 * curvature)
+
+        def slope_at(point: np.ndarray) -> np.ndarray:
+            pairs = zip(graphs, self._residuals(point), strict=True)
+            return 2 * sum(_pull_back(chunk, errors, new, copies).sum(0) for (chunk, errors, copies), new in pairs)
+
+        return Linearisation(_sum_of_squares(known), gradient, 2 * curvature, slope_at if correctable else None)
 
     def _curvature_by_differences(self, x: np.ndarray, samples: list[Chunk], rng: np.random.Generator) -> np.ndarray:
         """A large frame has more rows than there are variables, so its Jacobian is cheaper column by column."""

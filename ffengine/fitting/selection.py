@@ -71,10 +71,11 @@ class Selection:
 
     def tables(self, x: Tensor) -> dict[str, Tensor]:
         """The model's tables at x: [variables], or [structures, variables] for a copy per structure."""
-        tables = {}
-        for name, (places, variables, scales, free) in self._maps.items():
+        variables = [variables for _, variables, _, _ in self._maps.values()]
+        moves, tables = x.index_select(-1, torch.cat(variables)).split([len(each) for each in variables], dim=-1), {}
+        for (name, (places, _, scales, free)), move in zip(self._maps.items(), moves, strict=True):
             start = self._starts[name]
-            values = start.view(-1).expand(*x.shape[:-1], -1).index_add(-1, places, x[..., variables] * scales)
+            values = start.view(-1).expand(*x.shape[:-1], -1).index_add(-1, places, move * scales)
             tables[name] = self._model.constrain(name, values.view(*x.shape[:-1], *start.shape), start, free)
         return tables
 

@@ -65,7 +65,7 @@ def fit(
         study.check(before["training"])
         selection, problem = study.problem()
         optimizer = _optimizer(study, selection, problem)
-        training = Training(optimizer, study.config, folder, _fingerprint(study), resume)
+        training = Training(optimizer, study.config, folder, _fingerprint(study, optimizer), resume)
         say(*study.remarks, f"{len(selection)} free parameters" + f"; resuming after step {training.n_steps}" * resume)
         fitted = copy.deepcopy(study.start)
 
@@ -121,10 +121,10 @@ def _optimizer(study: Study | TrainsetStudy, selection: Selection, problem: Prob
     return MultiStart(local, config.starts, config.workers or joblib.cpu_count())
 
 
-def _fingerprint(study: Study | TrainsetStudy) -> str:
+def _fingerprint(study: Study | TrainsetStudy, optimizer: Optimizer) -> str:
     """Equal for two fits if one can continue the other."""
-    settings = study.config.model_dump_json(exclude={"max_time", "max_steps", "workers", "data"})
-    digest = hashlib.sha256(f"{settings} {study.digest()}".encode())
+    settings = study.config.model_dump_json(exclude={"max_time", "max_steps", "starts", "workers", "data"})
+    digest = hashlib.sha256(f"{settings} {type(optimizer).__name__} {study.digest()}".encode())
     for table in study.start.parameters():
         digest.update(table.numpy(force=True).tobytes())
     return digest.hexdigest()

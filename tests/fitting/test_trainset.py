@@ -138,6 +138,7 @@ def test_every_kind_of_line_against_ase(cho, folder):
 
 def test_jacobian_through_the_minima_matches_finite_differences(folder, monkeypatch):
     monkeypatch.setattr(relaxation, "TOLERANCE", 1e-7)
+    monkeypatch.setattr("ffengine.fitting.trainset.problem.NEGLIGIBLE_SIGMAS", 0)
     monkeypatch.setattr(relaxation, "MAX_WARM_ITERATIONS", 100)
     monkeypatch.setattr(relaxation, "_SMALLEST_RADIUS", 1e-10)
     selection, problem = study_of(folder).problem()

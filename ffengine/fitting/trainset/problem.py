@@ -19,6 +19,7 @@ from ffengine.parsers.errors import FFEngineError
 ATOMS_PER_GROUP = 2000
 ATOMS_PER_PASS, MOST_REPLICAS = 1000, 16  # with fewer atoms than this, a pass costs mostly its overhead
 PERIODIC_COST = 10  # small cells have many images
+NEGLIGIBLE_SIGMAS = 0.005
 LONGEST_GUESS = 0.1  # Å
 # eV/Å², by degree of smoothing. Tied to its given geometry, a floppy structure cannot jump between conformers.
 TETHERS = (0.0, 0.01, 0.1, 1.0)
@@ -38,6 +39,10 @@ class Evaluator:
         self.trainset = trainset
         self.structures = [Structure(each, trainset.quantities_of[each.name]) for each in trainset.geometries]
         self.given = [Minimum(np.zeros(structure.size)) for structure in self.structures]
+        sensitivity = (abs(trainset.combination) / trainset.sigmas[:, None]).max(axis=0).toarray().ravel()
+        for structure in (each for each in self.structures if not depends_on_minimum(each)):
+            steepest = max(sensitivity[trainset.quantities[quantity]] for quantity in structure.quantities)
+            structure.negligible_energy = NEGLIGIBLE_SIGMAS / max(steepest, 1e-9)
         alike: dict[tuple[bool, int], list[int]] = {}
         for index, structure in enumerate(self.structures):
             # A group costs as many backward passes as its most demanding structure, so like goes with like.
@@ -90,15 +95,18 @@ class Evaluator:
 class TrainsetProblem:
     """Relaxations start from the minima of the last point that was differentiated, while that stays near."""
 
-    n_parts, most_smoothing = 1, len(TETHERS) - 1
+    n_parts = 1
 
     def __init__(self, model: TablePotential, selection: Selection, evaluator: Evaluator):
         self._model, self._selection, self._evaluator = copy.deepcopy(model), selection, evaluator
+        # Only geometric targets jump far enough to need their springs loosened by degrees.
+        self._tethers = TETHERS if any(map(depends_on_minimum, evaluator.structures)) else (TETHERS[0], TETHERS[-1])
+        self.most_smoothing = len(self._tethers) - 1
         self.n_residuals = len(evaluator.trainset.lines)
         self.forget()
 
     def forget(self, smoothing: int = 0) -> None:
-        self._smoothing, self._tether = smoothing, TETHERS[smoothing]
+        self._smoothing, self._tether = smoothing, self._tethers[smoothing]
         self._starts = self._evaluator.given
         self._responses: tuple[np.ndarray, dict[int, Response]] = np.zeros(0), {}
         self._fresh_at: np.ndarray | None = None

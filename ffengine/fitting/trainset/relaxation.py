@@ -34,12 +34,13 @@ class Minimum:
 
 
 class _Descent:
-    def __init__(self, structure: Structure, start: Minimum):
+    def __init__(self, structure: Structure, start: Minimum, searching: bool):
         self.structure, self.trial, self.done = structure, start.freedom, False
         self._here, self._energy, self._gradient = start.freedom, np.inf, np.zeros(structure.size)
         warm = start.inverse_hessian
         self._inverse = np.eye(structure.size) / _FIRST_STIFFNESS if warm is None else warm.copy()
         self._radius, self._n_free = _FIRST_RADIUS, max(structure.movable.sum(), 1)
+        self._negligible = structure.negligible_energy * searching
         self._tolerance = min(structure.geometry.tolerance or TOLERANCE, TOLERANCE)
 
     @property
@@ -64,6 +65,7 @@ class _Descent:
             self._gradient @ self._gradient < self._n_free * self._tolerance**2 or self._radius < _SMALLEST_RADIUS
         )
         step = -(self._inverse @ self._gradient)
+        self.done |= -step @ self._gradient / 2 < self._negligible
         self.trial = self._here + step * min(1.0, self._radius / max(np.abs(step).max(), 1e-300))
 
 
@@ -71,11 +73,13 @@ def relax(
     potential: Callable[[Batch], Energy], structures: Sequence[Structure], starts: Sequence[Minimum], tether: float
 ) -> list[Minimum]:
     """Minimise the energy with its restraints. Finished structures leave the batch as they come to outweigh it."""
+    warm = any(start.inverse_hessian is not None for start in starts)
     descents = {
-        i: _Descent(s, start) for i, (s, start) in enumerate(zip(structures, starts, strict=True)) if s.movable.any()
+        i: _Descent(s, start, warm or tether > 0)
+        for i, (s, start) in enumerate(zip(structures, starts, strict=True))
+        if s.movable.any()
     }
     batched: list[_Descent] = []
-    warm = any(start.inverse_hessian is not None for start in starts)
     for _ in range(MAX_WARM_ITERATIONS if warm else MAX_ITERATIONS):
         active = [descent for descent in descents.values() if not descent.done]
         if not active:

@@ -21,7 +21,7 @@ UNITS = {
     "energy": "eV", "heat_of_formation": "eV", "force": "eV/Å", "rms_force": "eV/Å", "charge": "e", "distance": "Å",
     "angle": "degree", "torsion": "degree", "cell_length": "Å", "cell_angle": "degree",
 }  # fmt: skip
-DEFAULT_STARTS = 12
+DEFAULT_STARTS, ENDLESS_STARTS = 12, 10_000  # without and with a time limit
 SCALES_BETWEEN_BOUNDS = 6
 
 
@@ -86,7 +86,9 @@ class TrainsetStudy:
             [] if training.params is None or config.free else read_params(training.params, model.library, model.loaded)
         )
         # With a params file, its bounds are the prior, as in other programs.
-        defaults = {"starts": DEFAULT_STARTS} | ({"prior": 0.0} if self._parameters else {})
+        defaults = {"starts": DEFAULT_STARTS if config.max_time is None else ENDLESS_STARTS} | (
+            {"prior": 0.0} if self._parameters else {}
+        )
         self.config = FitConfig.of(None, defaults | config.model_dump(exclude_unset=True))
         self._evaluators = {"training": Evaluator(training)} | (
             {"validation": Evaluator(validation)} if validation else {}

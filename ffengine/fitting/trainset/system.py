@@ -40,6 +40,7 @@ class Structure:
         self.movable = np.full(3 * len(self.atoms) + len(self.modes), geometry.relaxed)
         self.movable[: 3 * len(self.atoms)].reshape(-1, 3)[geometry.fixed] = False
         self.size = len(self.movable)
+        self.negligible_energy = 0.0  # eV; while a fit searches, a relaxation may stop this far above its minimum
 
     def images(self, atoms: tuple[int, ...]) -> np.ndarray:
         """The lattice shift of each step along a chain of atoms, to the image that is nearest at the start."""
