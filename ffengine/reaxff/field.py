@@ -90,7 +90,7 @@ class Field:
     @cached_property
     def softness_ranges(self) -> np.ndarray:
         """[kinds, kinds]: how far ACKS2 moves charge, in Å."""
-        return any_copy(self._softness_columns["softness_cutoff"]).clip(0, self.cutoff).reshape(self.n_kinds, -1)
+        return any_copy(self._softness_columns["softness_cutoff"].clamp(0, self.cutoff)).reshape(self.n_kinds, -1)
 
     @cached_property
     def bond_ranges(self) -> np.ndarray:
@@ -108,7 +108,7 @@ class Field:
     def hydrogen_bond_ranges(self) -> np.ndarray:
         """[kinds, kinds]: the range between a hydrogen and an acceptor, and zero for other pairs."""
         possible = self.hydrogen_bond_rows.any(axis=0)
-        return (possible | possible.T) * min(conventions.HYDROGEN_BOND_RANGE, self.cutoff)
+        return np.where(possible | possible.T, min(conventions.HYDROGEN_BOND_RANGE, self.cutoff), 0.0)
 
     @cached_property
     def pair_tables(self) -> np.ndarray:

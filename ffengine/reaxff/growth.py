@@ -31,7 +31,7 @@ from ffengine.reaxff.networks import Networks
 MESSAGE_LAYERS, ENERGY_LAYERS = [9, 1], [9, 1]  # the width, and how many hidden layers follow the first
 ORDER_CUTOFF = 0.01  # in hundredths, as files have it; the published libraries' value
 ANGLE_ORDER = HYDROGEN_BOND_ORDER = 1e-3
-ROOM = 1.4  # how much further than now a fit may make bonds reach
+ROOM = 1.4  # bonds count in angles up to this many times their classical range
 DEPTH = 2.0  # a bond's greatest energy per unit of order, over the largest of its classical De
 # A pair without π bonds gets short-ranged ones, as inputs for the networks: (decay, power, share of the σ radius).
 SPARE_CHANNELS, SPARE_DECAY = {"r_pi": ("p_bo3", "p_bo4", 0.8), "r_pipi": ("p_bo5", "p_bo6", 0.7)}, -0.3
@@ -119,7 +119,8 @@ def _document(rows: dict[str, dict[Key, Row]], field: Field) -> dict[str, Any]:
         for key, values in keyed.items():
             p |= nn_parameters.row_members(table, key, values, {})
     p |= {f"hbond_{symbol}": atom["hbond_role"] for (symbol,), atom in rows["atoms"].items()}
-    rng, weights = np.random.default_rng(0), {}
+    rng = np.random.default_rng(0)
+    weights: dict[str, Any] = {}
     for shape, keys in zip(_shapes(), (rows["atoms"], rows["bonds"]), strict=True):
         for key in keys:
             weights |= nn_networks.row_members(shape, key, rng.normal(0, 0.7, sum(shape.sizes)))
@@ -131,7 +132,7 @@ def _document(rows: dict[str, dict[Key, Row]], field: Field) -> dict[str, Any]:
         "BOFunction": 0, "EnergyFunction": 3, "MessageFunction": 1, "VdwFunction": 0, "messages": 1,
         "bo_layer": None, "be_layer": ENERGY_LAYERS, "mf_layer": MESSAGE_LAYERS, "vdw_layer": None, "MolEnergy": {},
         "rEquilibrium": dict(zip(pairs, radii, strict=True)) | {"others": max(radii)},
-        "rcut": cutoffs, "rcutBond": dict(cutoffs), "p": p, "m": weights,
+        "rcut": dict.fromkeys(cutoffs, conventions.BOND_RANGE), "rcutBond": cutoffs, "p": p, "m": weights,
     }  # fmt: skip
 
 

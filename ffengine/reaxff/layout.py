@@ -29,8 +29,6 @@ class Layout:
             for row, (a, b, c, d) in self._matches(tables["torsions"]):
                 self.torsions[a, b, c, d] = self.torsions[a, c, b, d] = row
                 self.torsions[d, c, b, a] = self.torsions[d, b, c, a] = row
-        radii = np.array([tables["atoms"].column(radius) for radius in ("r_sigma", "r_pi", "r_pipi")])
-        self._can_bond = (radii > 0).any(axis=0)[self.atoms]
         self.hydrogen_bonds = self._look_up(tables["hydrogen_bonds"], 3, reversible=False)
         self.low_gradient_atoms = None
         if "low_gradient_atoms" in tables:
@@ -76,7 +74,7 @@ class Layout:
         counts *= 1 + batch.pbc.any(axis=1, keepdims=True)  # a periodic atom meets its own images
         for a, b in itertools.combinations_with_replacement(range(len(self.symbols)), 2):
             present = (counts[:, a] > (a == b)) & (counts[:, b] > 0)
-            if self.bonds[a, b] < 0 and self._can_bond[[a, b]].all() and present.any():
+            if self.bonds[a, b] < 0 and present.any():
                 raise FFEngineError(
                     f"{batch.names[int(present.argmax())]}: {library} has no bond parameters for the pair "
                     f"{self.symbols[a]}-{self.symbols[b]}. Add a bond row for it, or use another field."

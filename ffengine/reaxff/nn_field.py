@@ -93,7 +93,7 @@ class NetworkField(Field):
     def _apply_conventions(self, tables: dict[str, Columns]) -> None:
         atoms, bonds, angles, torsions = (tables[name] for name in ("atoms", "bonds", "angles", "torsions"))
         one = torch.ones_like(atoms["valency"])
-        atoms |= {"light": one, "surplus_ignored": one, "pair_window": one * np.finfo(np.float32).max}
+        atoms |= {"light": one, "surplus_ignored": one, "pair_window": one * np.inf}
         self._de_sigma, zero = bonds["de_sigma"], torch.zeros_like(bonds["de_sigma"])
         replaced = ("de_sigma", "de_pi", "de_pipi") if self.functions.energy else ()
         bonds |= dict.fromkeys(("p_trip1", "k_c2", *replaced), zero)

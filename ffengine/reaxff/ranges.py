@@ -64,7 +64,7 @@ _NN_RANGES = {
 # These stay near their start: a fit to bonds and angles would trade away the contacts between molecules.
 _VAN_DER_WAALS = ("r_vdw", "d_vdw", "alpha")
 _VALENCIES = ("valency", "valency_e", "valency_angle", "valency_boc")
-_WEIGHT = Range(-np.inf, np.inf, 3.0)
+_WEIGHT = Range(-np.inf, np.inf, 2.3)
 
 # At or below these values an entry is a switch (absent, off, or "use the mixing rule"), so no fit may cross them.
 _SWITCHES = {

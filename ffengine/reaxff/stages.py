@@ -53,7 +53,8 @@ class Arms(NamedTuple):
         orders = (bonds.order - p.angle_order).clamp(min=1e-20)
         if lengths is None:
             return cls(orders)
-        return cls(orders, *(order_switch(bonds.order, x) for x in (p.angle_order, p.hydrogen_bond_order)), lengths)
+        weights, donor_weights = (order_switch(bonds.order, x) for x in (p.angle_order, p.hydrogen_bond_order))
+        return cls(orders, weights, donor_weights, lengths)
 
     def weigh(self, energy: Tensor, chosen: Tensor) -> Tensor:
         return energy if self.weights is None else energy * product(take(self.weights, chosen))
