@@ -202,6 +202,7 @@ def older_torchani(folder, save):
     )
     from torchani import AEVComputer, SpeciesConverter, models, neurochem
 
+    torch.set_default_dtype(torch.float32)
     constants = neurochem.Constants(next(folder.glob("*.params")))
     shifter, energies = neurochem.load_sae(folder / "sae_linfit.dat", return_dict=True)
     networks = neurochem.load_model_ensemble(constants.species, str(folder / "train"), 8)
