@@ -138,7 +138,9 @@ def _brief(tensor: Tensor) -> str:
 
 def _tensor(name: str, value: Any) -> Tensor:
     try:
-        tensor = value.detach().cpu() if isinstance(value, Tensor) else torch.from_numpy(np.require(value, None, "CW"))
+        tensor = (
+            value.detach().cpu() if isinstance(value, Tensor) else torch.from_numpy(np.require(value, None, ["C", "W"]))
+        )
     except (TypeError, ValueError) as error:
         raise FFEngineError(f"the tensor {name} is not an array of numbers") from error
     if tensor.is_complex() or not tensor.isfinite().all():
