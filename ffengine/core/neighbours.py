@@ -112,6 +112,8 @@ class Neighbours:
 def _reduce(cells: np.ndarray, batch: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Compact cells for the same lattices, the integer matrices that make them, and the given cells' dual vectors."""
     reduction, duals = np.tile(np.eye(3), (len(cells), 1, 1)), np.zeros_like(cells)
+    if not batch.pbc.any():
+        return cells, reduction, duals
     periodic = np.flatnonzero(batch.pbc.any(axis=1))
     flat = np.linalg.matrix_rank(cells[periodic], tol=1e-6) < batch.pbc[periodic].sum(axis=1)
     if flat.any():

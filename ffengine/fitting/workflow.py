@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import joblib
+import numpy as np
 import torch
 
 from ffengine.core.potential import Potential
@@ -33,6 +34,9 @@ from ffengine.fitting.trainset.data import Trainset, as_trainset, is_trainset
 from ffengine.fitting.trainset.study import TrainsetStudy
 from ffengine.parsers.errors import FFEngineError
 from xnn_ml.potential import NeuralPotential
+
+FEWEST_FRAMES_TO_JUDGE = 50  # validation frames
+OVERFITTED = 1.03  # times the lowest validation loss seen
 
 
 def fit(
@@ -74,14 +78,27 @@ def fit(
             fitted.offsets.copy_(study.start.offsets)
             return study.errors(fitted)
 
+        validated: list[tuple[float, int, np.ndarray]] = []  # validation loss, step, x
+
         def report() -> None:
             seconds, loss, _ = training.history[-1]
-            shown = list(errors_now().items())[-1:] if progress and study.cheap_errors else []
-            errors = "".join(f"  {part}: {each.describe()}" for part, each in shown) or getattr(study, "latest", "")
-            say(f"step {training.n_steps:4d} {seconds:7.1f} s  loss {loss:.5g}{errors}")
+            shown = getattr(study, "latest", "")
+            if study.cheap_errors:
+                part, errors = list(errors_now().items())[-1]
+                shown = f"  {part}: {errors.describe()}"
+                if part == "validation" and len(errors.frames) >= FEWEST_FRAMES_TO_JUDGE:
+                    validated.append((errors.metrics()["loss"], training.n_steps, optimizer.x))
+            say(f"step {training.n_steps:4d} {seconds:7.1f} s  loss {loss:.5g}{shown}")
 
-        stop_reason = training.run(report)
-        after = errors_now()
+        stop_reason, after = training.run(report), errors_now()
+        if validated:
+            least, step, x = min(validated, key=lambda each: each[0])
+            if after["validation"].metrics()["loss"] > OVERFITTED * least:
+                optimizer.state["x"], stop_reason = (
+                    x,
+                    f"{stop_reason}, and went back to step {step}, which validated best",
+                )
+                after = errors_now()
     say(f"Stopped after {training.n_steps} steps: {stop_reason}")
     fitted.to(model.device, model.dtype)
     result_class = NeuralResult if isinstance(study, NeuralStudy) else FitResult

@@ -88,3 +88,14 @@ def test_health_check_finds_unstable_dynamics(cho, monkeypatch):
     monkeypatch.setattr(health, "N_STEPS", 60)
     cho.tables["angles"][:, cho.loaded["angles"].columns.index("p_val1")] *= 1e4
     assert [check.passed for check in health.check_health(cho, [molecule("H2O")])] == [True, True, False]
+
+
+def test_a_fit_goes_back_to_the_step_that_validated_best(cho, monkeypatch):
+    """The validation frames agree with the start, so every step towards the training frames is worse for them."""
+    monkeypatch.setattr("ffengine.fitting.training.SECONDS_BETWEEN_REPORTS", 0)
+    monkeypatch.setattr("ffengine.fitting.workflow.FEWEST_FRAMES_TO_JUDGE", 5)
+    training = noisy_water(ffengine.load("HOZn_ZNOH_2010"), 0)
+    settings = {"free": [{"table": "bonds", "columns": "de_sigma"}], "optimizer": "lbfgs", "progress": False}
+    result = ffengine.fit(cho, training, validation=noisy_water(cho, 1), max_steps=4, **settings)
+    assert "went back to step 1" in result.stop_reason
+    assert result.metrics["after"]["training"]["loss"] == pytest.approx(result.history[1].loss)
