@@ -20,7 +20,7 @@ TAPER_RADIUS = 10.0  # Å, whatever "swb" says
 
 def _names(listing: str) -> dict[str, str]:
     """Our name for each of theirs: ``ours:theirs``, or theirs alone where ours only adds ``p_``."""
-    return dict(item.split(":") if ":" in item else (f"p_{item}", item) for item in listing.split())
+    return {item.rpartition(":")[0] or f"p_{item}": item.rpartition(":")[2] for item in listing.split()}
 
 
 _PAIR = "d_vdw:Devdw r_vdw:rvdw alpha:alfa r_sigma:rosi r_pi:ropi r_pipi:ropp"

@@ -31,7 +31,8 @@ class Parameter:
 def read_params(path: str | PathLike[str], library: Library, tables: Mapping[str, ParameterTable]) -> list[Parameter]:
     """Lines are: section, row, column, step, and optionally two bounds; three further numbers link the entry to
     another. A ``koppel2`` file beside this one lists more links."""
-    places, parameters, links = _Numbering(library, tables), {}, []
+    places, links = _Numbering(library, tables), []
+    parameters: dict[Place, Parameter] = {}
     for record in read_records(path):
         words = record.words
         if len(words) not in (3, 4, 6, 9):

@@ -28,8 +28,8 @@ class _Leg(NamedTuple):
 class MultiStart(Optimizer):
     """A step advances one descent on each core by a *leg* of a few steps; ``x`` is the best point of any.
 
-    The first descent starts from the given values. Later ones start in turn near them, near the best point
-    so far, and further from that point. Each leg ends with an evaluation that owes nothing to earlier relaxations, so the
+    The first descent starts from the given values. Later ones start in turn near them, near the best point so far,
+    and further from that point. Each leg ends with an evaluation that owes nothing to earlier relaxations, so the
     loss that ranks the descents is the one that ``score`` gives.
     """
 
@@ -38,7 +38,7 @@ class MultiStart(Optimizer):
         self._local, self._n_starts, self._n_workers = local, n_starts, min(n_workers, n_starts)
 
     def finished(self, objectives: list[float]) -> bool:
-        return self.state.get("started", 0) >= self._n_starts and not self._descents()
+        return int(self.state.get("started", 0)) >= self._n_starts and not self._descents()
 
     def seconds_needed(self, last_step: float) -> float:
         return last_step / self._local.patience  # a leg stops at the deadline by itself
@@ -81,7 +81,7 @@ class MultiStart(Optimizer):
         return list(descents.values())
 
     def _starting_point(self, number: int, rng: np.random.Generator) -> np.ndarray:
-        centre, width = [(self.x, 1.5), (0.0, 1.0), (self.x, 0.7)][number % 3]
+        centre, width = [(self.x, 1.5), (np.zeros_like(self.x), 1.0), (self.x, 0.7)][number % 3]
         return np.clip(centre + (number > 0) * width * rng.normal(size=len(self.x)), self.lower, self.upper)
 
 
@@ -89,7 +89,8 @@ def _run_leg(local: Optimizer, state: State, rng: np.random.Generator, deadline:
     """A descent begins on the smoothest form of the loss, and moves to a rougher one when it slows down."""
     problem, smoothing = local.problem, int(state.get("smoothing", local.problem.most_smoothing))
     local.state = {name: value for name, value in state.items() if name not in ("loss", "walker")}
-    local.refusals, losses, settled_at = [], [], 0.0
+    local.refusals, settled_at = [], 0.0
+    losses: list[float] = []
     problem.forget(smoothing)
     try:
         while len(losses) < local.patience and not (losses and time.time() > deadline):

@@ -159,7 +159,9 @@ class DatasetProblem:
 
         def slope_at(point: np.ndarray) -> np.ndarray:
             pairs = zip(graphs, self._residuals(point), strict=True)
-            return 2 * sum(_pull_back(chunk, errors, new, copies).sum(0) for (chunk, errors, copies), new in pairs)
+            return 2 * np.vstack(
+                [_pull_back(chunk, errors, new, copies) for (chunk, errors, copies), new in pairs]
+            ).sum(0)
 
         return Linearisation(_sum_of_squares(known), gradient, 2 * curvature, slope_at if correctable else None)
 

@@ -62,7 +62,7 @@ def _parity_panel(panel: Axes, label: str, errors: Mapping[str, Residuals]) -> N
             continue
         (reference, what), error = each.for_plot(label), each.labels[label].error
         shown = np.random.default_rng(0).permutation(len(error))[:MOST_POINTS]
-        style = {"markersize": 3 if len(error) > 100 else 7, "alpha": 0.5, "color": _COLOURS[part]}
+        style: dict[str, Any] = {"markersize": 3 if len(error) > 100 else 7, "alpha": 0.5, "color": _COLOURS[part]}
         panel.plot(
             reference[shown], (reference + error)[shown], ".", label=f"{part}, RMSE {each.rmse()[label]:.3g}", **style
         )

@@ -138,9 +138,10 @@ class FitResult:
         ]
         order = [quantity for quantity, *_ in rows]
         losses = [
-            ("loss", part, *(x[part].metrics()["loss"] for x in (self.before, self.after))) for part in self.after
+            ("loss", part, self.before[part].metrics()["loss"], errors.metrics()["loss"])
+            for part, errors in self.after.items()
         ]
-        return sorted(rows, key=lambda row: order.index(row[0])) + losses  # type: ignore[return-value]
+        return sorted(rows, key=lambda row: order.index(row[0])) + losses
 
     def __str__(self) -> str:
         rows = [f"{quantity:<30}{part:<12}{a:>12.4f}{b:>12.4f}" for quantity, part, a, b in self.error_table()]

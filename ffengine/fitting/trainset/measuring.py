@@ -52,7 +52,7 @@ class Group:
 
     def values(self, model: TablePotential, freedom: np.ndarray) -> np.ndarray:
         at = torch.from_numpy(freedom).requires_grad_()
-        measured = self._measure(model, model.tables, self.system.state(model, at, first_order=True), at, False)
+        measured = self._measure(model, dict(model.tables), self.system.state(model, at, first_order=True), at, False)
         return torch.cat(measured).numpy(force=True)
 
     def jacobian(

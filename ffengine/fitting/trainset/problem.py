@@ -79,7 +79,8 @@ class Evaluator:
         self, model: TablePotential, selection: Selection, x: np.ndarray, minima: list[Minimum], tether: float = 0.0
     ) -> tuple[np.ndarray, dict[int, Response]]:
         """Of the errors over their sigmas, with the responses of the structures for which it took them."""
-        rows, responses = np.zeros((len(self.trainset.quantities), len(x))), {}
+        rows = np.zeros((len(self.trainset.quantities), len(x)))
+        responses: dict[int, Response] = {}
         for members, replicated, (group, freedom) in zip(
             self._members, self._replicated, self._groups_at(minima), strict=True
         ):

@@ -61,11 +61,9 @@ class _Descent:
             self._radius = min(max(self._radius, 1.5 * length), _LARGEST_RADIUS)
         else:
             self._radius = 0.4 * length
-        self.done = (
-            self._gradient @ self._gradient < self._n_free * self._tolerance**2 or self._radius < _SMALLEST_RADIUS
-        )
         step = -(self._inverse @ self._gradient)
-        self.done |= -step @ self._gradient / 2 < self._negligible
+        at_rest = self._gradient @ self._gradient < self._n_free * self._tolerance**2
+        self.done = bool(at_rest or self._radius < _SMALLEST_RADIUS or -step @ self._gradient / 2 < self._negligible)
         self.trial = self._here + step * min(1.0, self._radius / max(np.abs(step).max(), 1e-300))
 
 

@@ -103,12 +103,12 @@ class System:
         cells = self.batch.cells[self._mode_owners]
         # A mode mixes the cell's vectors; as a Cartesian strain it carries the atoms along.
         self._strains = torch.linalg.solve(cells, torch.tensor(np.concatenate([s.modes for s in structures])) @ cells)
-        self._restraints = []
+        self._restraints: list[tuple[int, Chains, Tensor]] = []
         for length in (2, 3, 4):
             found = [(i, r) for i, s in enumerate(structures) for r in s.geometry.restraints if len(r.atoms) == length]
             if found:
                 chains = Chains(self, [(owner, restraint.atoms) for owner, restraint in found])
-                self._restraints.append((length, chains, *torch.tensor(np.array([r[1:] for _, r in found])).T))
+                self._restraints.append((length, chains, torch.tensor(np.array([r[1:] for _, r in found])).T))
 
     def state(
         self, potential: Callable[[Batch], Energy], freedom: Tensor, first_order: bool, tether: float = 0.0
@@ -127,7 +127,7 @@ class System:
         energy, restraints = potential(seen), positions.new_zeros(batch.n_structures)
         if tether:
             restraints = restraints.index_add(0, self._owners, tether / 2 * freedom.square())
-        for length, chains, target, height, stiffness in self._restraints:
+        for length, chains, (target, height, stiffness) in self._restraints:
             miss = chains.measure(batch) - target
             miss = (miss + np.pi) % (2 * np.pi) - np.pi if length == 4 else miss
             restraints = restraints.index_add(0, chains.owners, height * (1 - (-stiffness * miss.square()).exp()))
