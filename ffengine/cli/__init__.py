@@ -1,8 +1,10 @@
 """The command line: thin commands over the Python interface. Each imports what it needs when it runs."""
 
 import io
+import pkgutil
 import sys
 import warnings
+from importlib import import_module
 from typing import Annotated
 
 import typer
@@ -22,6 +24,9 @@ for command in (
 ):
     app.command()(command)
 app.command("type")(atom_types.type_molecules)
+for module in pkgutil.iter_modules(__path__):
+    for name, function in getattr(import_module(f"{__name__}.{module.name}"), "COMMANDS", {}).items():
+        app.command(name)(function)
 
 
 def _print_version(wanted: bool) -> None:

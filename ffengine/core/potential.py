@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -48,6 +49,10 @@ class Potential(torch.nn.Module):
     def remarks(self, frames: Sequence[Atoms]) -> list[str]:
         """What a user should know about this model on these frames, such as parameters that it has to estimate."""
         return []
+
+    def __add__(self, other: Potential) -> Potential:
+        """The sum of two models. It lives a layer above the core, so it is found by name."""
+        return import_module("ffengine.hybrid").Sum(self, other) if isinstance(other, Potential) else NotImplemented
 
     @property
     def device(self) -> torch.device:
