@@ -23,6 +23,9 @@ def fit(
     optimizer: Annotated[str | None, typer.Option(help="lm (the default), lbfgs or adam.")] = None,
     validation: Annotated[Path | None, typer.Option(help="Validation frames; by default a tenth of DATA.")] = None,
     starts: Annotated[int | None, typer.Option(help="Descend from this many starting points, on all cores.")] = None,
+    target: Annotated[
+        str | None, typer.Option(metavar="KEY", help="The property to learn, for a model such as Crystalformer.")
+    ] = None,
     networks: Annotated[
         bool, typer.Option("--networks", help="Grow a ReaxFF-nn model from a classical field, and fit that.")
     ] = False,
@@ -46,7 +49,7 @@ def fit(
         "length_unit": length_unit,
     }
     settings = options.read_config(
-        config, labels, max_time=max_time, max_steps=max_steps, optimizer=optimizer, starts=starts
+        config, labels, max_time=max_time, max_steps=max_steps, optimizer=optimizer, starts=starts, target=target
     )
     potential = ffengine.load(model, define=define, **options.given(networks=networks or None))
     _fit_and_show(

@@ -95,6 +95,7 @@ class FitConfig(Settings):
     starts: Annotated[int, Field(ge=1)] = 1  # descents from different starting points
     workers: Annotated[int, Field(ge=1)] | None = None  # processes that share them; by default one per core
     seed: Annotated[int, Field(ge=0)] = 0
+    target: str | None = None  # the key of the property that a model such as Crystalformer predicts
     weights: Weights = Weights()
     offsets: dict[str, FiniteFloat] = {}  # eV per atom, by element; these are not fitted
     free: list[Free] = []  # none: whatever the data depends on

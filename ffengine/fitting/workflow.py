@@ -6,6 +6,7 @@ import copy
 import hashlib
 import sys
 from collections.abc import Mapping
+from importlib import import_module
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -55,6 +56,15 @@ def fit(
     ``config`` is a ``FitConfig`` or a TOML file, and ``settings`` such as ``max_time=20`` replace its values.
     With ``out``, the results go to that folder, and the same fit run again resumes from its checkpoint there.
     """
+    config = FitConfig.of(config, settings)
+    if getattr(model, "predicts_property", False):
+        fit_property = import_module("ffengine.fitting.property_fit").fit_property
+        return fit_property(model, data, config, validation=validation, out=out, overwrite=overwrite, progress=progress)
+    if config.target is not None:
+        raise FFEngineError(
+            f"target={config.target!r} is for a model that predicts a property, such as Crystalformer. This one is "
+            "fitted to energies and forces; name their keys with energy_key and forces_key."
+        )
     folder = None if out is None else Path(out)
     resume = folder is not None and not overwrite and _holds_checkpoint(folder)
 
@@ -63,7 +73,7 @@ def fit(
             print(*lines, sep="\n", file=sys.stderr, flush=True)
 
     with torch.inference_mode(False), torch.enable_grad():
-        study = _study(model, data, validation, FitConfig.of(config, settings))
+        study = _study(model, data, validation, config)
         say(f"Read {study.summary}")
         before = study.errors(study.start)
         study.check(before["training"])
@@ -140,7 +150,7 @@ def _optimizer(study: Study | TrainsetStudy, selection: Selection, problem: Prob
 
 def _fingerprint(study: Study | TrainsetStudy, optimizer: Optimizer) -> str:
     """Equal for two fits if one can continue the other."""
-    settings = study.config.model_dump_json(exclude={"max_time", "max_steps", "starts", "workers", "data"})
+    settings = study.config.model_dump_json(exclude={"max_time", "max_steps", "starts", "workers", "data", "target"})
     digest = hashlib.sha256(f"{settings} {type(optimizer).__name__} {study.digest()}".encode())
     for table in study.start.parameters():
         digest.update(table.numpy(force=True).tobytes())
