@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from ffengine.core.batch import Batch
     from ffengine.core.potential import Potential
     from ffengine.fitting import FitConfig, fit, read_dataset, read_trainset, score
+    from ffengine.hybrid import Sum
     from ffengine.loading import load
     from ffengine.opls import OPLS, Typer
     from ffengine.parsers import Library, read_library
@@ -23,6 +24,7 @@ __all__ = [
     "Library",
     "Potential",
     "ReaxFF",
+    "Sum",
     "Typer",
     "fit",
     "load",
@@ -36,6 +38,7 @@ _HOMES = {
     "core.batch": ["Batch"],
     "core.potential": ["Potential"],
     "fitting": ["FitConfig", "fit", "read_dataset", "read_trainset", "score"],
+    "hybrid": ["Sum"],
     "loading": ["load"],
     "opls": ["OPLS", "Typer"],
     "parsers": ["Library", "read_library"],

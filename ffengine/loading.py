@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 from importlib.metadata import EntryPoint, entry_points
 from os import PathLike
 from typing import Any
@@ -29,7 +30,8 @@ def load(
     **options: Any,
 ) -> Any:
     """A model from a catalogue name, a ``.frc``, ``ffield`` or JSON file, a library, or a neural potential's
-    name or file. Without ``dtype``, a saved or pretrained network keeps its own, and other models are float64.
+    name or file, or a saved hybrid. "oplsaa+mace" is the sum of two such models. Without ``dtype``, a saved or
+    pretrained network keeps its own, and other models are float64.
 
     ``define`` and ``version`` choose among the force fields and row versions of a file. The other options are those
     of the model's class, such as ``charge_response`` of ``ReaxFF`` and ``cutoff`` of ``OPLS``.
@@ -42,15 +44,70 @@ def load(
     if not isinstance(source, Library):
         given = {name: value for name, value in (("define", define), ("version", version)) if value is not None}
         with torch.inference_mode(False):
-            if (model := _from_entry_points(source, options | given)) is not None:
-                return model.to(device, precision or model.dtype)
+            for opener in (_hybrid, _from_entry_points):
+                if (model := opener(source, options | given)) is not None:
+                    return model.to(device, precision)
         source = read_library(find_library(source), define=define, version=version)
     model_class = _class_for(source)
-    known = list(inspect.signature(model_class).parameters)[1:]
+    known = _options_of(model_class)
     if unknown := set(options) - set(known):
         raise FFEngineError(f"{model_class.__name__} has no option {unknown.pop()!r}; it has {', '.join(known)}")
     with torch.inference_mode(False):
         return model_class(source, **options).to(device, precision or torch.float64)
+
+
+def _hybrid(source: str | PathLike[str], options: dict[str, Any]) -> Potential | None:
+    """A saved hybrid, or the sum of sources joined by "+". Classical parts get their options, networks the others."""
+    from ffengine.hybrid import Sum, storage
+
+    if os.path.isfile(source):  # noqa: PTH113 (pathlib raises on long names)
+        if not storage.is_hybrid(source):
+            return None
+        if options:
+            raise FFEngineError(f"a saved hybrid keeps its own settings; leave out {next(iter(options))}")
+        return storage.load(source, load)
+    names = _summands(source) if isinstance(source, str) and "://" not in source else []
+    if len(names) < 2:
+        return None
+    libraries = {name: _library_or_none(name, options) for name in names}
+    classes = {name: _class_for(library) for name, library in libraries.items() if library}
+    classical = {"define", "version", *(option for own in classes.values() for option in _options_of(own))}
+    others = {option: value for option, value in options.items() if option not in classical or not classes}
+    if others and len(classes) == len(libraries):
+        raise FFEngineError(f"no part of {source} has the option {next(iter(others))!r}")
+    return Sum(
+        *(
+            load(library, **{option: options[option] for option in _options_of(classes[name]) if option in options})
+            if (library := libraries[name])
+            else load(name, **others)
+            for name in names
+        )
+    )
+
+
+def _summands(source: str) -> list[str]:
+    """The pieces between plus signs, where those are not part of a file's name."""
+    pieces, names = source.split("+"), []
+    while pieces:
+        files = [n for n in range(2, len(pieces) + 1) if os.path.isfile("+".join(pieces[:n]).strip())]  # noqa: PTH113
+        count = max(files, default=1)
+        names.append("+".join(pieces[:count]).strip())
+        del pieces[:count]
+    return names if all(names) else []
+
+
+def _library_or_none(name: str, options: dict[str, Any]) -> Library | None:
+    """None for what is no library; loading it on its own then finds a network, or says what is wrong."""
+    try:
+        return read_library(find_library(name), define=options.get("define"), version=options.get("version"))
+    except FFEngineError:
+        if options and _library_or_none(name, {}):
+            raise
+        return None
+
+
+def _options_of(model_class: type) -> list[str]:
+    return list(inspect.signature(model_class).parameters)[1:]
 
 
 def _from_entry_points(source: str | PathLike[str], options: dict[str, Any]) -> Potential | None:

@@ -1,0 +1,5 @@
+"""Models made of other models."""
+
+from ffengine.hybrid.sum import Sum
+
+__all__ = ["Sum"]
