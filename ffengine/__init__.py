@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ffengine.parsers import Library, read_library
     from ffengine.parsers.errors import FFEngineError, FFEngineWarning
     from ffengine.reaxff import ReaxFF
+    from ffengine.simulate import md, relax, scan
 
 __version__ = "0.1.0"
 __all__ = [
@@ -28,9 +29,12 @@ __all__ = [
     "Typer",
     "fit",
     "load",
+    "md",
     "read_dataset",
     "read_library",
     "read_trainset",
+    "relax",
+    "scan",
     "score",
 ]
 
@@ -44,6 +48,7 @@ _HOMES = {
     "parsers": ["Library", "read_library"],
     "parsers.errors": ["FFEngineError", "FFEngineWarning"],
     "reaxff": ["ReaxFF"],
+    "simulate": ["md", "relax", "scan"],
 }
 
 
