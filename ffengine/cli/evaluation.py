@@ -17,16 +17,17 @@ def energy(
     terms: Annotated[bool, typer.Option("--terms", help="Print each term of the energy.")] = False,
     out: Annotated[Path | None, typer.Option("-o", "--out", help="Write the results to this extxyz file.")] = None,
     define: options.Define = None,
+    device: options.Device = "cpu",
     strict: options.Strict = False,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Print the energy and the largest force of each structure."""
     options.refuse_to_replace([out] if out else [], overwrite)
-    potential = ffengine.load(model, define=define, **options.given(strict=strict or None))
+    potential = _with_energies(options.load(model, device, define=define, strict=strict or None))
     frames = _read_for(potential, file)
     options.show_remarks(potential, frames)
     stress = out is not None and all(atoms.pbc.any() and atoms.cell.volume > 0 for atoms in frames)
-    result = potential.evaluate(frames, stress=stress)
+    result = _on_cpu(potential.evaluate(frames, stress=stress))
     sizes = [len(atoms) for atoms in frames]
     print(f"{'frame':>6} {'formula':<20}{'energy (eV)':>20}{'max force (eV/Å)':>20}")
     for index, (atoms, forces) in enumerate(zip(frames, result["forces"].split(sizes), strict=True)):
@@ -38,15 +39,21 @@ def energy(
         _write_results(out, frames, result)
 
 
+def _on_cpu(result: dict[str, Any]) -> dict[str, Any]:
+    return {name: _on_cpu(value) if isinstance(value, dict) else value.cpu() for name, value in result.items()}
+
+
+def _with_energies(potential: Any) -> Any:
+    if getattr(potential, "predicts_property", False):
+        raise ffengine.FFEngineError("this model predicts a property, not energies; use 'ffengine predict'")
+    return potential
+
+
 def _read_for(potential: Any, file: str) -> list[Any]:
     """A model that types molecules needs the bonds that a file states."""
-    from ffengine.parsers.structure_files import read_structures
+    from ffengine.opls.reading import read_structures
 
-    if hasattr(potential, "library") and potential.library.form != "reaxff":
-        from ffengine.opls import reading
-
-        return reading.read_structures(file)
-    return read_structures(file)
+    return read_structures(file, bonds=any(hasattr(part, "typer") for part in potential.modules()))
 
 
 def _write_results(path: Path, frames: list[Any], result: dict[str, Any]) -> None:
@@ -71,32 +78,18 @@ def _write_results(path: Path, frames: list[Any], result: dict[str, Any]) -> Non
     write_atomically(path, text.getvalue())
 
 
+@options.with_inputs
 def score(
-    model: options.Model,
-    data: options.Data,
+    inputs: options.Inputs,
     as_json: options.Json = False,
     refit_offsets: Annotated[
         bool, typer.Option("--refit-offsets", help="Fit the energy offsets to this data, even if the model has some.")
     ] = False,
-    geo: options.Geo = None,
-    config: options.Config = None,
-    define: options.Define = None,
-    energy_key: options.EnergyKey = None,
-    forces_key: options.ForcesKey = None,
-    energy_unit: options.EnergyUnit = None,
-    length_unit: options.LengthUnit = None,
 ) -> None:
     """Print a model's errors on labelled data, in eV, Å and e."""
-    labels = {
-        "energy_key": energy_key,
-        "forces_key": forces_key,
-        "energy_unit": energy_unit,
-        "length_unit": length_unit,
-    }
-    settings, potential = options.read_config(config, labels), ffengine.load(model, define=define)
-    dataset = options.trainset_or_files(data, geo)
-    if dataset is data:
-        dataset = ffengine.read_dataset(data, **settings.data.model_dump())
+    settings, potential, dataset = inputs.settings(), _with_energies(inputs.potential()), inputs.trainset_or_files()
+    if dataset is inputs.data:
+        dataset = ffengine.read_dataset(dataset, **settings.data.model_dump())
         options.show_remarks(potential, dataset.structures)
     scores = ffengine.score(potential, dataset, settings, refit_offsets=refit_offsets)
     if as_json:

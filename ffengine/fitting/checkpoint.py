@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import hashlib
 import io
-import zipfile
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from ffengine.parsers.errors import FFEngineError
 from ffengine.parsers.files import write_atomically
 
 FORMAT_VERSION = 1
 FILE_NAME = "checkpoint.npz"
+
+
+def digest_of(text: str, model: torch.nn.Module) -> str:
+    digest = hashlib.sha256(text.encode())
+    for values in model.parameters():
+        digest.update(values.numpy(force=True).tobytes())
+    return digest.hexdigest()
 
 
 def save(folder: Path, fingerprint: str, history: list[tuple[float, ...]], state: dict[str, np.ndarray]) -> None:
@@ -29,10 +37,11 @@ def load(folder: Path, fingerprint: str) -> tuple[list[tuple[float, ...]], dict[
         with np.load(path, allow_pickle=False) as stored:
             state = dict(stored)
         version, found, history = (state.pop(name) for name in ("format_version", "fingerprint", "history"))
-    except (OSError, ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile) as error:
+        newer, rows = int(version) > FORMAT_VERSION, [tuple(row) for row in history.tolist()]
+    except Exception as error:  # zipfile, zlib and NumPy each have several
         raise FFEngineError(f"{path} is damaged or not a checkpoint. {remedy}") from error
-    if version > FORMAT_VERSION:
+    if newer:
         raise FFEngineError(f"{path} has format version {version}, from a newer ffengine. Upgrade to resume it.")
-    if found != fingerprint:
+    if str(found) != fingerprint:
         raise FFEngineError(f"{folder} holds a fit of another model, data or settings. {remedy}")
-    return [tuple(row) for row in history.tolist()], state
+    return rows, state

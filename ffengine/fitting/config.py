@@ -6,7 +6,17 @@ import tomllib
 from os import PathLike
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat, ValidationError, model_validator
+from ase.data import atomic_numbers
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from ffengine.parsers.errors import FFEngineError, ParseError
 from ffengine.parsers.files import read_text
@@ -25,10 +35,18 @@ class Settings(BaseModel):
         except ValidationError as error:
             faults = [
                 f"{'.'.join(map(str, fault['loc']))}: "
-                + ("no such setting" if fault["type"] == "extra_forbidden" else fault["msg"].lower())
+                + (
+                    "no such setting"
+                    if fault["type"] == "extra_forbidden"
+                    else _uncapitalised(fault["msg"].removeprefix("Value error, "))
+                )
                 for fault in error.errors()
             ]
-            raise FFEngineError(f"{where}: {'; '.join(faults)}. docs/fitting.md lists the settings.") from None
+            raise FFEngineError(f"{where}: {'; '.join(faults)}. docs/fit-settings.md lists the settings.") from None
+
+
+def _uncapitalised(text: str) -> str:
+    return text[:1].lower() + text[1:]
 
 
 class Entries(Settings):
@@ -86,6 +104,15 @@ class NeuralOptions(Settings):
     precision: Literal["float32", "float64"] = "float32"  # of the updates; the fitted model keeps its dtype
 
 
+class ActiveOptions(Settings):
+    """For a fit with a teacher."""
+
+    rounds: Annotated[int, Field(ge=1, le=1000)] = 3  # of dynamics, labelling and fitting again
+    frames: Annotated[int, Field(ge=1)] = 20  # that the teacher labels in a round
+    kelvin: Annotated[FiniteFloat, Field(gt=0)] = 1000.0
+    picoseconds: Annotated[FiniteFloat, Field(gt=0)] = 1.0  # of dynamics in a round, over all its runs
+
+
 class FitConfig(Settings):
     optimizer: Literal["lm", "lbfgs", "adam"] = "lm"
     max_time: Annotated[float, Field(gt=0)] | None = None  # seconds of optimisation
@@ -95,6 +122,7 @@ class FitConfig(Settings):
     starts: Annotated[int, Field(ge=1)] = 1  # descents from different starting points
     workers: Annotated[int, Field(ge=1)] | None = None  # processes that share them; by default one per core
     seed: Annotated[int, Field(ge=0)] = 0
+    train: Literal["all", "classical", "network"] = "all"  # which parts of a sum of models
     target: str | None = None  # the key of the property that a model such as Crystalformer predicts
     weights: Weights = Weights()
     offsets: dict[str, FiniteFloat] = {}  # eV per atom, by element; these are not fitted
@@ -102,6 +130,18 @@ class FitConfig(Settings):
     fixed: list[Entries] = []
     data: DataOptions = DataOptions()
     neural: NeuralOptions = NeuralOptions()
+    active: ActiveOptions = ActiveOptions()
+
+    @field_validator("offsets")
+    @classmethod
+    def _of_elements(cls, offsets: dict[str, float]) -> dict[str, float]:
+        for symbol in offsets.keys() - atomic_numbers.keys():
+            raise ValueError(f"{symbol!r} is not an element")
+        return offsets
+
+    def without(self, *names: str) -> FitConfig:
+        """With these settings back at their defaults."""
+        return FitConfig.model_validate(self.model_dump(exclude_unset=True, exclude=set(names)))
 
     @classmethod
     def read(cls, path: str | PathLike[str]) -> FitConfig:

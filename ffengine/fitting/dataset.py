@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from functools import cached_property
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,30 +17,24 @@ from ase import Atoms
 from ase.data import chemical_symbols, covalent_radii
 from scipy.spatial import KDTree
 
-from ffengine.core.batch import frame_names, total_charge
+from ffengine.core.batch import total_charge
 from ffengine.fitting.config import DataOptions
-from ffengine.fitting.labels import find_labels, unit_factors
+from ffengine.fitting.database import ROWS_PER_QUERY, Database, StoredFrame
+from ffengine.fitting.dft_output import read_calculations
+from ffengine.fitting.frames import Frame, Outline, labelled
 from ffengine.parsers.errors import FFEngineError, FFEngineWarning
-from ffengine.parsers.structure_files import read_structures
 
 Source = str | PathLike[str] | Atoms | Iterable[Any]
 
 FEWEST_FRAMES_TO_SPLIT = 20
-
-
-@dataclass(frozen=True)
-class Frame:
-    atoms: Atoms  # in Å, without calculator or constraints
-    name: str
-    labels: dict[str, np.ndarray]  # in eV, Å and e: [atoms, k] or [1, k]
-    keys: dict[str, str]  # what each label was called
-    weight: float = 1.0
+STREAMED_BYTES = 32 * 2**20  # databases that are larger than this, taken together, stay on disk
+SAMPLED_FRAMES = 50
 
 
 class Dataset(Sequence[Frame]):
-    """Labelled frames. Slice it, index it with a list, or add two together."""
+    """Labelled frames, in memory or on disk. Slice it, index it with a list, or add two together."""
 
-    def __init__(self, frames: Iterable[Frame]):
+    def __init__(self, frames: Iterable[Frame | StoredFrame]):
         self.frames = list(frames)
 
     def __len__(self) -> int:
@@ -46,39 +42,85 @@ class Dataset(Sequence[Frame]):
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, int | np.integer):
-            return self.frames[index]
+            return self._load([int(index)])[0]
         return Dataset(self.frames[i] for i in np.arange(len(self))[index])
 
     def __iter__(self) -> Iterator[Frame]:
-        return iter(self.frames)
+        for start in range(0, len(self), ROWS_PER_QUERY):
+            yield from self._load(range(start, min(start + ROWS_PER_QUERY, len(self))))
 
     def __add__(self, other: Dataset) -> Dataset:
         return Dataset(self.frames + other.frames)
 
     def __str__(self) -> str:
-        sizes = [len(frame.atoms) for frame in self]
-        atoms = f"{min(sizes)} to {max(sizes)}" if min(sizes) < max(sizes) else sizes[0]
-        found = Counter(item for frame in self for item in frame.keys.items())
+        if not self:
+            return "0 frames"
+        fewest, most = self.sizes.min(), self.sizes.max()
+        atoms = f"{fewest} to {most}" if fewest < most else most
+        found = Counter(item for outline in self.outlines for item in outline.keys)
         lines = [f"  {label} from {key!r} in {count} frames" for (label, key), count in found.items()]
-        return "\n".join([f"{len(self)} frames of {atoms} atoms ({' '.join(self.elements)})", *lines])
+        where = ", read from disk as they are needed" * self.streams
+        return "\n".join([f"{len(self)} frames of {atoms} atoms ({' '.join(self.elements)}){where}", *lines])
+
+    @cached_property
+    def outlines(self) -> list[Outline]:
+        return [frame.outline for frame in self.frames]
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return np.array([outline.n_atoms for outline in self.outlines], int)
+
+    @cached_property
+    def streams(self) -> bool:
+        return any(isinstance(frame, StoredFrame) for frame in self.frames)
 
     @property
-    def structures(self) -> list[Atoms]:
-        return [frame.atoms for frame in self]
+    def structures(self) -> Any:
+        """A list of ``ase.Atoms``; if they are on disk, a sequence that reads them."""
+        return _Structures(self) if self.streams else [frame.atoms for frame in self]
 
     @property
     def elements(self) -> list[str]:
-        return [chemical_symbols[z] for z in np.unique(np.concatenate([frame.atoms.numbers for frame in self]))]
+        return [chemical_symbols[z] for z in sorted(set().union(*{outline.formula for outline in self.outlines}))]
+
+    @property
+    def labels(self) -> set[str]:
+        return {label for outline in set(self.outlines) for label in outline.labels}
+
+    @property
+    def files(self) -> list[str]:
+        """The names of the files that the frames came from."""
+        paths = dict.fromkeys(
+            frame.database.path if isinstance(frame, StoredFrame) else frame.name.rpartition(", frame ")[0]
+            for frame in self.frames
+        )
+        return list(dict.fromkeys(Path(path).name for path in paths if path))
+
+    def take(self, places: Iterable[int]) -> list[Frame]:
+        """These frames, as a fit compares with them."""
+        return self._load(places)
+
+    def sample(self) -> list[Frame]:
+        """A few frames from all over the set."""
+        return self._load(range(0, len(self), max(1, len(self) // SAMPLED_FRAMES)))
+
+    def _load(self, places: Iterable[int]) -> list[Frame]:
+        loaded: list[Frame] = []
+        entries: Any = (self.frames[place] for place in places)
+        for database, run in itertools.groupby(entries, lambda frame: getattr(frame, "database", None)):
+            alike = list(run)
+            loaded += alike if database is None else database.load(frame.row for frame in alike)
+        return loaded
 
     def split(self, fraction: float, seed: int, groups: Sequence[Any] | None = None) -> tuple[Dataset, Dataset]:
         """Training and validation frames. One frame of every group (by default, formula) always trains."""
         if groups is None:
-            groups = [np.sort(frame.atoms.numbers).tobytes() for frame in self]
+            groups = [outline.formula for outline in self.outlines]
         order = np.random.default_rng(seed).permutation(len(self))
-        essential = set({groups[index]: index for index in order}.values())
+        essential = list({groups[index]: index for index in order}.values())
         count = round(fraction * len(self)) if len(self) >= FEWEST_FRAMES_TO_SPLIT else 0
-        aside = set([index for index in order if index not in essential][:count])
-        return self[[i for i in range(len(self)) if i not in aside]], self[sorted(aside)]
+        aside = np.isin(np.arange(len(self)), order[~np.isin(order, essential)][:count])
+        return self[~aside], self[aside]
 
     def digest(self) -> str:
         """Changes with any number that a fit would read."""
@@ -91,35 +133,67 @@ class Dataset(Sequence[Frame]):
         return digest.hexdigest()
 
 
+class _Structures(Sequence[Atoms]):
+    def __init__(self, dataset: Dataset):
+        self._dataset = dataset
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def __getitem__(self, index: Any) -> Any:
+        return (
+            [frame.atoms for frame in self._dataset[index]] if isinstance(index, slice) else self._dataset[index].atoms
+        )
+
+    def __iter__(self) -> Iterator[Atoms]:
+        return (frame.atoms for frame in self._dataset)
+
+
 def read_dataset(*sources: Source | Dataset, **options: str | None) -> Dataset:
     """Read files that ASE knows, or ``ase.Atoms``, with their energies, forces, stress, charges and dipoles.
 
     Labels are found under their usual names. The options, those of ``[data]`` in a fit's configuration, name other
     keys (``energy_key="E_pbe"``) and declare other units (``energy_unit="hartree"``, ``length_unit="bohr"``).
+    Large ASE databases stay on disk.
     """
-    settings = DataOptions.checked(options, "read_dataset")
-    items = list(_flatten(sources))
-    loose_names, frames = iter(frame_names(len(items))), []
+    settings, items = DataOptions.checked(options, "read_dataset"), list(_flatten(sources))
+    on_disk = sum(Path(item).stat().st_size for item in items if _is_database(item) and Path(item).is_file())
+    frames: list[Frame | StoredFrame] = []
+    n_loose = 0
     for item in items:
-        if isinstance(item, Frame):
+        if isinstance(item, Frame | StoredFrame):
             frames.append(item)
         elif isinstance(item, Atoms):
-            frames.append(_label(item, next(loose_names), settings))
+            frames.append(labelled(item, f"frame {n_loose}", settings))
+            n_loose += 1
         else:
-            read = [_label(atoms, f"{item}, frame {i}", settings) for i, atoms in enumerate(read_structures(item))]
-            _require_labels(read, str(item))
-            frames += read
-    _require_labels(frames, "the data")
-    if not any(isinstance(item, Frame) for item in items):
-        _require_keys(frames, settings)
-        for suspicion in _suspicions(frames):
+            frames += _require_labels(_read_file(item, settings, on_disk > STREAMED_BYTES), str(item)).frames
+    dataset = _require_labels(Dataset(frames), "the data")
+    if not any(isinstance(item, Frame | StoredFrame) for item in items):
+        _require_keys(dataset, settings)
+        for suspicion in _suspicions(dataset.sample()):
             warnings.warn(suspicion, FFEngineWarning, stacklevel=2)
-    return Dataset(frames)
+    return dataset
+
+
+def _is_database(item: Any) -> bool:
+    return isinstance(item, str | PathLike) and Path(item).suffix.lower() == ".db"
+
+
+def _read_file(path: str | PathLike[str], options: DataOptions, streamed: bool) -> Dataset:
+    if not _is_database(path):
+        return Dataset(
+            labelled(atoms, f"{path}, frame {i}", options) for i, atoms in enumerate(read_calculations(path))
+        )
+    database = Database(Path(path), options)
+    return Dataset(database.stored_frames() if streamed else (frame for _, frame in database.frames()))
 
 
 def _flatten(source: Any) -> Iterator[Any]:
     if isinstance(source, str | PathLike | Atoms | Frame):
         yield source
+    elif isinstance(source, Dataset):
+        yield from source.frames
     elif isinstance(source, Iterable):
         for part in source:
             yield from _flatten(part)
@@ -127,46 +201,29 @@ def _flatten(source: Any) -> Iterator[Any]:
         raise FFEngineError(f"data must be file names or ase.Atoms, got {type(source).__name__}")
 
 
-def _label(atoms: Atoms, name: str, options: DataOptions) -> Frame:
-    try:
-        factors = unit_factors(atoms, options)
-        found = find_labels(atoms, options, factors)
-        weight = atoms.info.get("config_weight", 1.0)
-        if not (isinstance(weight, int | float | np.number) and 0 <= weight < np.inf):
-            raise FFEngineError(f"config_weight must be a number, zero or more, got {weight!r}")
-    except FFEngineError as error:
-        raise FFEngineError(f"{name}: {error}") from None
-    bare = atoms.copy()
-    del bare.constraints
-    bare.positions *= factors["length"]
-    bare.cell.array[:] *= factors["length"]
-    keys, labels = ({label: pair[part] for label, pair in found.items()} for part in (0, 1))
-    return Frame(bare, name, labels, keys, float(weight))  # type: ignore[arg-type]
-
-
-def _require_labels(frames: list[Frame], name: str) -> None:
-    if not any(frame.labels for frame in frames):
+def _require_labels(dataset: Dataset, name: str) -> Dataset:
+    if not dataset.labels:
         raise FFEngineError(
             f"{name} has no energies, forces, stress, charges or dipoles under their usual names. "
-            f"Its keys are: {_keys_of(frames)}. Name the right ones with energy_key, forces_key and so on."
+            f"Its keys are: {_keys_of(dataset)}. Name the right ones with energy_key, forces_key and so on."
         )
+    return dataset
 
 
-def _require_keys(frames: list[Frame], options: DataOptions) -> None:
-    used = {key.lower() for frame in frames for key in frame.keys.values()}
+def _require_keys(dataset: Dataset, options: DataOptions) -> None:
+    used = {key.lower() for outline in set(dataset.outlines) for _, key in outline.keys}
     for option, key in options.model_dump(exclude_none=True).items():
         if option.endswith("_key") and key.lower() not in used and not (option == "virial_key" and "stress" in used):
-            raise FFEngineError(f"no frame has the {option} {key!r}. The data's other keys are: {_keys_of(frames)}.")
+            raise FFEngineError(f"no frame has the {option} {key!r}. The data's other keys are: {_keys_of(dataset)}.")
 
 
-def _keys_of(frames: list[Frame]) -> str:
-    keys = {key for frame in frames for key in (*frame.atoms.info, *frame.atoms.arrays, *frame.keys.values())}
-    return ", ".join(sorted(keys - {"numbers", "positions"})) or "none"
+def _keys_of(dataset: Dataset) -> str:
+    keys = {key for frame in dataset.sample() for key in (*frame.atoms.info, *frame.atoms.arrays, *frame.keys.values())}
+    return ", ".join(sorted(map(str, keys - {"numbers", "positions"}))) or "none"
 
 
-def _suspicions(frames: list[Frame]) -> Iterator[str]:
+def _suspicions(sample: list[Frame]) -> Iterator[str]:
     """Signs, in a sample of frames, that the data is not in the units it is taken to be in."""
-    sample = frames[:: max(1, len(frames) // 50)]
 
     def typical(label: str, measure: Any) -> float:
         return float(np.median([measure(f.labels[label], f.atoms) for f in sample if label in f.labels] or [0.0]))
@@ -184,11 +241,11 @@ def _suspicions(frames: list[Frame]) -> Iterator[str]:
         yield "Typical stresses are over 1 eV/Å³ (160 GPa). If they are in GPa or kbar, set stress_unit."
     if typical("charges", lambda charges, atoms: abs(charges.sum() - total_charge(atoms, "a frame"))) > 0.1:
         yield "The reference charges do not sum to the frames' total charge. Set total_charge in each frame."
-    if np.median([_closest_contact(frame.atoms) for frame in sample if len(frame.atoms) > 2] or [0.0]) > 1.5:
+    if np.median([closest_contact(frame.atoms) for frame in sample if len(frame.atoms) > 2] or [0.0]) > 1.5:
         yield "No atoms are close enough to bond. If the positions are in Bohr, set length_unit='bohr'."
 
 
-def _closest_contact(atoms: Atoms) -> float:
+def closest_contact(atoms: Atoms) -> float:
     """The shortest distance between atoms, over the sum of their covalent radii."""
     positions = np.nan_to_num(atoms.positions, posinf=0, neginf=0)  # evaluation reports such frames
     distances, nearest = KDTree(positions).query(positions, k=[2])

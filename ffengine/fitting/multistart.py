@@ -8,6 +8,7 @@ from typing import NamedTuple
 import joblib
 import numpy as np
 
+from ffengine.fitting import ranks
 from ffengine.fitting.optimizers import Optimizer
 from ffengine.parsers.errors import FFEngineError
 
@@ -26,7 +27,7 @@ class _Leg(NamedTuple):
 
 
 class MultiStart(Optimizer):
-    """A step advances one descent on each core by a *leg* of a few steps; ``x`` is the best point of any.
+    """A step advances one descent on each core, or rank, by a *leg* of a few steps; ``x`` is the best point of any.
 
     The first descent starts from the given values. Later ones start in turn near them, near the best point so far,
     and further from that point. Each leg ends with an evaluation that owes nothing to earlier relaxations, so the
@@ -49,11 +50,8 @@ class MultiStart(Optimizer):
         while len(descents) < self._n_workers and started < self._n_starts:
             descents.append({"x": self._starting_point(started, rng), "reached": np.array(np.inf)})
             started += 1
-        legs = joblib.Parallel(len(descents) if len(descents) == 1 else self._n_workers)(
-            joblib.delayed(_run_leg)(self._local, state, seed, self.deadline)
-            for state, seed in zip(descents, rng.spawn(len(descents)), strict=True)
-        )
-        x, going_on = self.x, []
+        legs = self._run_legs(list(zip(descents, rng.spawn(len(descents)), strict=True)))
+        x, going_on, late = self.x, [], _is_past(self.deadline)
         for state, loss, settled_at, refusals in legs:
             self.refusals += refusals
             objective = self.objective(loss, state["x"])
@@ -66,11 +64,23 @@ class MultiStart(Optimizer):
                 if settled_at or state["smoothing"]
                 else gain > max(WORTHWHILE_GAIN, lag / 4)
             )
-            if np.isfinite(loss) and (promising or time.time() > self.deadline):
+            if np.isfinite(loss) and (promising or late):
                 going_on.append(state | {"reached": np.array(objective)})
         self.state = {f"{place}.{name}": value for place, state in enumerate(going_on) for name, value in state.items()}
         self.state |= dict(zip(_OWN_KEYS, (x, np.array(best), np.array(started)), strict=True))
         return best
+
+    def _run_legs(self, jobs: list[tuple[State, np.random.Generator]]) -> list[_Leg]:
+        """Ranks take whole legs. If there is only ever one, they share its structures."""
+        if len(jobs) == 1 and (self._n_workers == 1 or ranks.size() == 1):
+            return [_run_leg(self._local, *jobs[0], self.deadline)]
+        if ranks.size() == 1:
+            leg = joblib.delayed(_run_leg)
+            return joblib.Parallel(self._n_workers)(leg(self._local, *job, self.deadline) for job in jobs)
+        own = jobs[ranks.share(np.ones(len(jobs)))]
+        with ranks.alone():
+            legs = [_run_leg(self._local, *job, self.deadline) for job in own]
+        return ranks.joined(lambda: legs)
 
     def _descents(self) -> list[State]:
         descents: dict[str, State] = {}
@@ -85,6 +95,10 @@ class MultiStart(Optimizer):
         return np.clip(centre + (number > 0) * width * rng.normal(size=len(self.x)), self.lower, self.upper)
 
 
+def _is_past(deadline: float) -> bool:
+    return ranks.from_leader(lambda: time.time() > deadline)
+
+
 def _run_leg(local: Optimizer, state: State, rng: np.random.Generator, deadline: float) -> _Leg:
     """A descent begins on the smoothest form of the loss, and moves to a rougher one when it slows down."""
     problem, smoothing = local.problem, int(state.get("smoothing", local.problem.most_smoothing))
@@ -93,7 +107,7 @@ def _run_leg(local: Optimizer, state: State, rng: np.random.Generator, deadline:
     losses: list[float] = []
     problem.forget(smoothing)
     try:
-        while len(losses) < local.patience and not (losses and time.time() > deadline):
+        while len(losses) < local.patience and not (losses and _is_past(deadline)):
             losses.append(local.step(rng))
             gain = 1 - losses[-1] / losses[-4] if len(losses) > 3 and losses[-4] else 1.0
             if smoothing and gain < SLOW_GAIN:

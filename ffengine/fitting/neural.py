@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,13 +11,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from ffengine.core.potential import Potential
 from ffengine.fitting.config import FitConfig
 from ffengine.fitting.dataset import Dataset
 from ffengine.fitting.health import Check
 from ffengine.fitting.result import Change, FitResult
 from ffengine.fitting.scoring import Errors
 from ffengine.fitting.study import Study
-from ffengine.fitting.targets import Chunk, make_chunks
+from ffengine.fitting.targets import Chunk, Chunks
 from ffengine.parsers.errors import FFEngineError
 from xnn_ml.potential import NeuralPotential
 
@@ -64,7 +66,9 @@ class NeuralStudy(Study):
     cheap_errors = False
     start: Any
 
-    def __init__(self, model: Any, config: FitConfig, training: Dataset, validation: Dataset):
+    def __init__(
+        self, model: Any, config: FitConfig, training: Dataset, validation: Dataset, beneath: Potential | None = None
+    ):
         other_optimizer = config.optimizer != "adam" and "optimizer" in config.model_fields_set
         if config.free or config.fixed or config.starts > 1 or other_optimizer:
             raise FFEngineError(
@@ -74,12 +78,12 @@ class NeuralStudy(Study):
             raise FFEngineError("this network already has its architecture; leave out neural.architecture")
         if not model.elements:
             model = model.rebuilt(**{"seed": model.seed + config.seed, **config.neural.architecture})
-        super().__init__(model, config.model_copy(update={"optimizer": "adam"}), training, validation)
-        self._part, order = list(self._orders.items())[-1]
+        super().__init__(model, config.model_copy(update={"optimizer": "adam"}), training, validation, beneath)
+        self._part, order = list(self.orders.items())[-1]
         order = self._rng.permutation(order)
-        sizes = np.array([len(self.dataset[frame].atoms) for frame in order])
+        sizes = self.dataset.sizes[order]
         monitored = order[np.cumsum(sizes) - sizes < MONITORED_ATOMS]
-        self._monitored = make_chunks(self.dataset, monitored, config.weights, model.device, model.atoms_per_batch)
+        self._monitored = Chunks(self.dataset, monitored, self.config.weights, model)
         self._round = max(4 * len(monitored), int(LEAST_UPDATES * max(1, config.neural.batch_atoms / sizes.mean())))
         self._trial = copy.deepcopy(self.start).to(getattr(torch, config.neural.precision))
 
@@ -94,13 +98,14 @@ class NeuralStudy(Study):
     def loss(self, x: np.ndarray) -> float:
         """On some of the validation frames, without what other offsets would remove."""
         AllWeights(self._trial).assign(self._trial, x)
-        errors = Errors.of(self._trial, self.dataset, self._monitored)
+        errors = Errors.of(self._trial, self._monitored)
         errors.shift(self.baseline, errors.best_shifts(self.baseline))
         self.latest = f"  {self._part}: {errors.describe()}"
         return float(errors.loss_by_frame().sum())
 
-    def mini_batches(self, rng: np.random.Generator) -> list[Chunk]:
+    def mini_batches(self, rng: np.random.Generator) -> Iterator[Iterator[Chunk]]:
         """Enough training frames that the validation after them costs little."""
         order = np.concatenate([rng.permutation(self.n_training) for _ in range(-(-self._round // self.n_training))])
         size = self.config.neural.batch_atoms
-        return make_chunks(self.dataset, order[: self._round], self.config.weights, self.start.device, size)
+        chunks = Chunks(self.dataset, order[: self._round], self.config.weights, self.start, size, keep=False)
+        return map(chunks.share_of, chunks.parts)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -12,8 +12,8 @@ from torch import Tensor
 
 from ffengine.core.compiled import to_array
 from ffengine.core.derivatives import predict
+from ffengine.fitting import ranks
 from ffengine.fitting.optimizers import Optimizer
-from ffengine.fitting.targets import Chunk
 from ffengine.parsers.errors import FFEngineError
 
 if TYPE_CHECKING:
@@ -58,9 +58,9 @@ class NeuralAdam(Optimizer):
         self._walker.copy_(torch.from_numpy(state["walker"]))
         vectors = self._walker, *(self._walker.new_tensor(state[name]) for name in _VECTORS[1:])
         try:
-            for chunk in self._study.mini_batches(rng):
-                count, time_left = count + 1, self._time_left()
-                self._update(vectors, self._gradient(chunk), count, rate * min(count / WARM_UP, 2 * time_left, 1))
+            for batch in self._study.mini_batches(rng):
+                count, (gradient, time_left) = count + 1, self._summed_gradient(batch)
+                self._update(vectors, gradient, count, rate * min(count / WARM_UP, 2 * time_left, 1))
                 if not time_left:
                     break
             loss = self._study.loss(average := to_array(vectors[-1]))
@@ -89,21 +89,39 @@ class NeuralAdam(Optimizer):
             1.0 if limit is None or self._began is None else max(0.0, 1 - (time.perf_counter() - self._began) / limit)
         )
 
-    def _gradient(self, chunk: Chunk) -> Tensor:
-        prediction = predict(self._model, chunk.batch, derivatives=chunk.needs_derivatives, differentiable=True)
-        loss = sum((chunk.references[name].weights * x).square().sum() for name, x in chunk.errors(prediction).items())
-        if not isinstance(loss, Tensor):  # none of these frames has a weighted label
-            return torch.zeros_like(self._walker)
-        gradient = torch.cat([x.flatten() for x in torch.autograd.grad(loss, self._parameters, materialize_grads=True)])
-        if not gradient.sum().isfinite():
-            raise FFEngineError(f"{chunk.batch.names[0]} or its batch: the gradient of the loss is not finite")
+    def _gradient(self, batch: Any) -> Tensor:
+        """Of this rank's share of a mini-batch."""
+        gradient = torch.zeros_like(self._walker)
+        for chunk in (chunk for chunk in batch if chunk.references):
+            prediction = predict(self._model, chunk.batch, derivatives=chunk.needs_derivatives, differentiable=True)
+            errors = [chunk.references[name].weights * x for name, x in chunk.errors(prediction).items()]
+            slopes = torch.autograd.grad(torch.cat(errors).square().sum(), self._parameters, materialize_grads=True)
+            gradient += torch.cat([slope.flatten() for slope in slopes])
+            if not gradient.sum().isfinite():
+                raise FFEngineError(f"{chunk.batch.names[0]} or its batch: the gradient of the loss is not finite")
         return gradient
+
+    def _summed_gradient(self, batch: Any) -> tuple[Tensor, float]:
+        """Over the ranks, and the leader's time left. One message carries both, and the count of failures."""
+        if ranks.size() == 1:
+            return self._gradient(batch), self._time_left()
+        message, failure = self._walker.new_zeros(len(self._walker) + 2), None
+        try:
+            message[2:] = self._gradient(batch)
+        except FFEngineError as error:
+            message[0], failure = 1, error
+        message[1] = self._time_left() * (ranks.rank() == 0)
+        failed, time_left = ranks.total(message)[:2].tolist()
+        if failed:
+            raise FFEngineError(ranks.joined(lambda: [str(failure)] * bool(failure))[0])
+        return message[2:], time_left
 
     def _update(self, vectors: tuple[Tensor, ...], gradient: Tensor, count: float, rate: float) -> None:
         """Adam's update and the running mean, with outlying gradients cut down."""
         walker, mean, square, average = vectors
-        if count > 1 and (usual := (square.sum() / (1 - 0.99 ** (count - 1))).sqrt()) > 0:
-            gradient *= (MOST_GRADIENT * usual / gradient.norm()).clamp(max=1.0)
+        if count > 1:
+            usual = (square.sum() / (1 - 0.99 ** (count - 1))).sqrt()
+            gradient *= torch.where(usual > 0, (MOST_GRADIENT * usual / gradient.norm()).clamp(max=1.0), 1.0)
         mean.lerp_(gradient, 0.1)
         square.lerp_(gradient.square(), 0.01)
         spread = (square / (1 - 0.99**count)).sqrt_().add_(1e-10)

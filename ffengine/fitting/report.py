@@ -86,11 +86,14 @@ def _worst_frames(result: FitResult) -> list[dict[str, Any]]:
         (losses[frame] * len(errors.frames), losses[frame] / max(losses.sum(), 1e-300), part, errors, frame)
         for part, errors in result.after.items()
         for losses in [errors.loss_by_frame()]
-        for frame in errors.frames
+        for frame in errors.frames[np.argsort(-losses[errors.frames], kind="stable")[:WORST_FRAMES]]
     ]
     rows = []
     for _, share, part, errors, frame in sorted(ranked, key=lambda row: -row[0])[:WORST_FRAMES]:
-        own = {label: x.error[x.frame == frame] for label, x in errors.labels.items()}
-        rmse = [f"{label} {np.sqrt(np.mean(x**2)):.4g} {errors.unit(label)}" for label, x in own.items() if len(x)]
+        rmse = [
+            f"{label} {np.sqrt(sums.squares[place] / sums.n_values[place]):.4g} {errors.unit(label)}"
+            for label, sums in errors.sums().items()
+            for place in np.flatnonzero(sums.item == frame)
+        ]
         rows.append({"names": errors.identify(frame), "part": part, "share": share, "rmse": ", ".join(rmse)})
     return rows

@@ -19,6 +19,22 @@ class Compared(NamedTuple):
     frame: np.ndarray  # the item that each belongs to
 
 
+class Sums(NamedTuple):
+    """Over the errors of one label, for each of some items."""
+
+    item: np.ndarray
+    n_values: np.ndarray
+    absolute: np.ndarray
+    squares: np.ndarray
+    loss: np.ndarray
+
+    @classmethod
+    def of(cls, compared: Compared) -> Sums:
+        items, places = np.unique(compared.frame, return_inverse=True)
+        terms = None, np.abs(compared.error), compared.error**2, (compared.weight * compared.error) ** 2
+        return cls(items, *(np.bincount(places, term) for term in terms))
+
+
 @dataclass
 class Residuals:
     frames: np.ndarray  # the items that were compared
@@ -40,22 +56,23 @@ class Residuals:
     def remarks(self) -> list[str]:
         return []
 
+    def sums(self) -> dict[str, Sums]:
+        return {label: Sums.of(compared) for label, compared in self.labels.items()}
+
     def rmse(self) -> dict[str, float]:
-        return {label: float(np.sqrt(np.mean(compared.error**2))) for label, compared in self.labels.items()}
+        return {label: float(np.sqrt(x.squares.sum() / x.n_values.sum())) for label, x in self.sums().items()}
 
     def describe(self) -> str:
         return ", ".join(f"{label} RMSE {value:.4g} {self.unit(label)}" for label, value in self.rmse().items())
 
     def loss_by_frame(self) -> np.ndarray:
         size = self.frames.max() + 1
-        return sum(
-            (np.bincount(x.frame, (x.weight * x.error) ** 2, size) for x in self.labels.values()), np.zeros(size)
-        )
+        return sum((np.bincount(x.item, x.loss, size) for x in self.sums().values()), np.zeros(size))
 
     def metrics(self) -> dict[str, float]:
         """In eV, Å and e; forces and stress by component."""
         metrics = {"loss": float(self.loss_by_frame().sum())}
-        for label, rmse in self.rmse().items():
+        for (label, rmse), sums in zip(self.rmse().items(), self.sums().values(), strict=True):
             name = _METRIC_NAMES.get(label, label)
-            metrics |= {f"{name}_rmse": rmse, f"{name}_mae": float(np.mean(np.abs(self.labels[label].error)))}
+            metrics |= {f"{name}_rmse": rmse, f"{name}_mae": float(sums.absolute.sum() / sums.n_values.sum())}
         return metrics

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
+import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -13,9 +14,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from ase.data import chemical_symbols
+from ase.data import atomic_numbers
 
 from ffengine import __version__
+from ffengine.core.potential import Potential
 from ffengine.core.table_potential import TablePotential
 from ffengine.fitting.config import FitConfig
 from ffengine.fitting.health import Check, check_health
@@ -28,9 +30,18 @@ from ffengine.fitting.training import Record
 from ffengine.fitting.trainset.study import TrainsetStudy
 from ffengine.fitting.uncertainty import Uncertainty, estimate
 from ffengine.parsers.errors import FFEngineError
-from ffengine.parsers.files import write_atomically
+from ffengine.parsers.files import write_together
 
-RESULT_FILES = ("fitted.frc", "fitted.json", "fitted.safetensors", "ffield", "params", "metrics.json", "report.html")
+RESULT_FILES = (
+    "fitted.frc",
+    "fitted.json",
+    "fitted.safetensors",
+    "ffield",
+    "params",
+    "active.extxyz",
+    "metrics.json",
+    "report.html",
+)
 METRICS_FORMAT_VERSION = 1
 
 
@@ -64,6 +75,7 @@ class FitResult:
     stop_reason: str
     before: Mapping[str, Residuals]  # "training", and "validation" if there is any
     after: Mapping[str, Residuals]
+    files: list[Path] = field(default_factory=list)  # those that ``save`` wrote
 
     @property
     def name(self) -> str:
@@ -115,7 +127,7 @@ class FitResult:
     @property
     def metrics(self) -> dict[str, Any]:
         """Errors before and after, and how the fit went. ``metrics.json`` adds ``health`` and ``parameters``."""
-        numbers = np.unique(np.concatenate([atoms.numbers for atoms in self.study.structures]))
+        offsets = sum(part.offsets for part in self.model.modules() if isinstance(part, Potential))
         return {
             "format_version": METRICS_FORMAT_VERSION,
             "before": {part: errors.metrics() for part, errors in self.before.items()},
@@ -126,7 +138,9 @@ class FitResult:
             "seconds": self.history[-1].seconds,
             "stop_reason": self.stop_reason,
             "remarks": self.remarks,
-            "offsets": {chemical_symbols[number]: float(self.model.offsets[number]) for number in numbers},
+            "offsets": {
+                symbol: float(offsets[atomic_numbers[symbol]]) for symbol in getattr(self.study, "elements", ())
+            },
         }
 
     def error_table(self) -> list[tuple[str, str, float, float]]:
@@ -157,19 +171,21 @@ class FitResult:
         )
 
     def save(self, folder: str | PathLike[str]) -> None:
-        """Write the library, ``metrics.json`` and ``report.html``, replacing any there."""
+        """Write the model, ``metrics.json`` and ``report.html``, replacing any there: all of them, or none."""
         from ffengine.fitting.report import render  # matplotlib is slow to import
 
-        self._save_model(folder := Path(folder))
-        for name, text in self.study.extra_files.items():
-            write_atomically(folder / name, text)
+        with tempfile.TemporaryDirectory() as drafts:
+            self._save_model(Path(drafts))
+            contents: dict[str, str | bytes] = {x.name: x.read_bytes() for x in sorted(Path(drafts).iterdir())[::-1]}
         parameters = [
             {name: None if value in (np.inf, -np.inf) else value for name, value in asdict(change).items()}
             for change in self.changes
         ]
         metrics = self.metrics | {"health": [check._asdict() for check in self.health], "parameters": parameters}
-        write_atomically(folder / "metrics.json", json.dumps(metrics, indent=2, allow_nan=False) + "\n")
-        write_atomically(folder / "report.html", render(self))
+        contents |= self.study.extra_files
+        contents |= {"metrics.json": json.dumps(metrics, indent=2, allow_nan=False) + "\n", "report.html": render(self)}
+        write_together(files := {Path(folder, name): content for name, content in contents.items()})
+        self.files = list(files)
 
     def _save_model(self, folder: Path) -> None:
         library = self.model.export_library()

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,19 +12,24 @@ from torch import Tensor
 
 from ffengine.core.batch import Batch, chunks
 from ffengine.core.derivatives import Prediction
+from ffengine.core.potential import Potential
+from ffengine.fitting import ranks
 from ffengine.fitting.config import Weights
-from ffengine.fitting.dataset import Dataset, Frame
+from ffengine.fitting.dataset import Dataset
+from ffengine.fitting.frames import Frame
 from ffengine.parsers.errors import FFEngineError
 
 ATOMS_PER_CHUNK = 2400  # bounds memory, and is the mini-batch of Adam
+KEPT_ATOMS = 200_000  # whose batches and neighbour lists stay in memory between steps
 PERIODIC_COST = 3  # an atom in a solid or liquid counts as this many, for its many neighbours
 
 
 @dataclass(frozen=True)
 class Target:
-    """A quantity of a prediction, [atoms, k] or [structures, k], that a label of the same name is the reference of."""
+    """A quantity of a prediction, [atoms or structures, width], whose reference is the label of the same name."""
 
     unit: str
+    width: int
     observe: Callable[[Prediction], Tensor]
     per_atom: bool = False
     needs_derivatives: bool = False
@@ -42,11 +47,11 @@ def _stress(prediction: Prediction) -> Tensor:
 
 
 TARGETS = {
-    "energy": Target("eV", lambda p: p.energy.per_structure(p.batch)[:, None]),
-    "forces": Target("eV/Å", lambda p: _present(p.forces, "forces"), per_atom=True, needs_derivatives=True),
-    "stress": Target("eV/Å³", _stress, needs_derivatives=True),
-    "charges": Target("e", lambda p: _present(p.energy.charges, "charges")[:, None], per_atom=True),
-    "dipole": Target("e Å", lambda p: _present(p.energy.dipole(p.batch), "charges")),
+    "energy": Target("eV", 1, lambda p: p.energy.per_structure(p.batch)[:, None]),
+    "forces": Target("eV/Å", 3, lambda p: _present(p.forces, "forces"), per_atom=True, needs_derivatives=True),
+    "stress": Target("eV/Å³", 6, _stress, needs_derivatives=True),
+    "charges": Target("e", 1, lambda p: _present(p.energy.charges, "charges")[:, None], per_atom=True),
+    "dipole": Target("e Å", 3, lambda p: _present(p.energy.dipole(p.batch), "charges")),
 }
 
 
@@ -74,21 +79,65 @@ class Chunk:
         return {name: TARGETS[name].observe(prediction).flatten() - ref.values for name, ref in self.references.items()}
 
 
-def make_chunks(
-    dataset: Dataset, order: np.ndarray, weights: Weights, device: torch.device, size: float | None = None
-) -> list[Chunk]:
-    """The frames at ``order`` as batches, weighted so that each label's part of the loss is a mean over them."""
-    frames = [dataset.frames[index] for index in order]
-    counts: Counter[str] = Counter()
-    for frame in frames:
-        counts.update({name: values.size * frame.weight for name, values in frame.labels.items()})
-    factors = {
-        name: getattr(weights, name) / count for name, count in counts.items() if count and getattr(weights, name)
-    }
-    costs = [len(frame.atoms) * (PERIODIC_COST if frame.atoms.pbc.any() else 1) for frame in frames]
-    size = size or ATOMS_PER_CHUNK
-    even_size = sum(costs) / np.ceil(sum(costs) / size) + max(costs) - 1
-    return [_chunk(frames[part], order[part], factors, device) for part in chunks(costs, even_size)]
+class Chunks:
+    """The frames at ``order`` as batches, weighted so that each label's part of the loss is a mean over them.
+
+    Iterating gives this rank's share. A batch is made when it is needed, and at most ``KEPT_ATOMS`` are kept.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        order: np.ndarray,
+        weights: Weights,
+        model: Potential,
+        size: int | None = None,
+        *,
+        keep: bool = True,
+    ):
+        self.dataset, self.order, self._device = dataset, order, model.device
+        self._size = size or min(ATOMS_PER_CHUNK, model.atoms_per_batch)
+        outlines = [dataset.outlines[place] for place in order]
+        weighted: dict[str, float] = defaultdict(float)
+        self.n_residuals = 0
+        for outline, copies in Counter(outlines).items():
+            for name in (name for name in outline.labels if getattr(weights, name)):
+                count = copies * TARGETS[name].width * (outline.n_atoms if TARGETS[name].per_atom else 1)
+                weighted[name] += count * outline.weight
+                self.n_residuals += count
+        self._factors = {name: getattr(weights, name) / count for name, count in weighted.items() if count}
+        self.labels = set(self._factors)
+        self._costs = np.array([x.n_atoms * (PERIODIC_COST if x.periodic else 1) for x in outlines])
+        self.all_kept = bool(self._costs.sum() <= KEPT_ATOMS)
+        self.parts = self._pieces(0, len(order))  # mini-batches, the same for any number of ranks
+        self._kept: dict[tuple[int, int], Chunk] = {}
+        self._room = KEPT_ATOMS * keep
+
+    def __iter__(self) -> Iterator[Chunk]:
+        return self.share_of((0, len(self.order)))
+
+    def share_of(self, part: tuple[int, int]) -> Iterator[Chunk]:
+        """This rank's batches of a run of the frames."""
+        own = ranks.share(self._costs[slice(*part)])
+        return (self.chunk(*piece) for piece in self._pieces(part[0] + own.start, part[0] + own.stop))
+
+    def chunk(self, start: int, stop: int) -> Chunk:
+        if (start, stop) in self._kept:
+            return self._kept[start, stop]
+        places = self.order[start:stop]
+        chunk = _chunk(self.dataset.take(places), places, self._factors, self._device)
+        if (cost := self._costs[start:stop].sum()) <= self._room:
+            self._kept[start, stop], self._room = chunk, self._room - cost
+        return chunk
+
+    def _pieces(self, start: int, stop: int) -> list[tuple[int, int]]:
+        """Runs of about equal cost."""
+        if not len(costs := self._costs[start:stop]):
+            return []
+        if costs.sum() < self._size + costs.max():
+            return [(start, stop)]
+        even_size = costs.sum() / np.ceil(costs.sum() / self._size) + costs.max() - 1
+        return [(start + part.start, start + part.stop) for part in chunks(costs.tolist(), even_size)]
 
 
 def _chunk(frames: list[Frame], places: np.ndarray, factors: dict[str, float], device: torch.device) -> Chunk:
@@ -98,8 +147,7 @@ def _chunk(frames: list[Frame], places: np.ndarray, factors: dict[str, float], d
         labelled = np.array([name in frame.labels for frame in frames])
         if name not in factors or not labelled.any():
             continue
-        width = frames[labelled.argmax()].labels[name].shape[1]
-        counts = (sizes if target.per_atom else np.ones_like(sizes)) * width
+        counts = (sizes if target.per_atom else np.ones_like(sizes)) * target.width
         values = [frame.labels.get(name, np.zeros(count)).ravel() for frame, count in zip(frames, counts, strict=True)]
         squared = factors[name] * labelled * np.array([frame.weight for frame in frames])
         weights = np.sqrt(squared / sizes if name == "energy" else squared).repeat(counts)

@@ -2,42 +2,32 @@
 
 from __future__ import annotations
 
-import copy
-import hashlib
 import sys
-from collections.abc import Mapping
+import warnings
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import joblib
-import numpy as np
 import torch
 
 from ffengine.core.potential import Potential
 from ffengine.core.table_potential import TablePotential
-from ffengine.fitting import checkpoint
+from ffengine.fitting import checkpoint, ranks
 from ffengine.fitting.config import FitConfig
 from ffengine.fitting.dataset import Dataset, Source
-from ffengine.fitting.direct import Direct
-from ffengine.fitting.multistart import MultiStart
-from ffengine.fitting.neural import NeuralResult, NeuralStudy
-from ffengine.fitting.neural_training import NeuralAdam
-from ffengine.fitting.optimizers import OPTIMIZERS, Optimizer
-from ffengine.fitting.problem import Problem, independent_residuals
-from ffengine.fitting.residuals import Residuals
+from ffengine.fitting.descent import Say, descend, fingerprint
+from ffengine.fitting.neural import NeuralStudy
 from ffengine.fitting.result import RESULT_FILES, FitResult
-from ffengine.fitting.selection import Selection
+from ffengine.fitting.stages import files_of_stages
 from ffengine.fitting.study import Study, read_and_split
-from ffengine.fitting.training import Training
+from ffengine.fitting.sums import fit_sum
 from ffengine.fitting.trainset.data import Trainset, as_trainset, is_trainset
 from ffengine.fitting.trainset.study import TrainsetStudy
-from ffengine.parsers.errors import FFEngineError
+from ffengine.hybrid import Sum
+from ffengine.hybrid.composite import Composite
+from ffengine.parsers.errors import FFEngineError, FFEngineWarning
 from xnn_ml.potential import NeuralPotential
-
-FEWEST_FRAMES_TO_JUDGE = 50  # validation frames
-OVERFITTED = 1.03  # times the lowest validation loss seen
 
 
 def fit(
@@ -46,6 +36,7 @@ def fit(
     config: FitConfig | str | PathLike[str] | None = None,
     *,
     validation: Source | Dataset | Trainset | None = None,
+    teacher: Any = None,
     out: str | PathLike[str] | None = None,
     overwrite: bool = False,
     progress: bool = True,
@@ -55,113 +46,95 @@ def fit(
 
     ``config`` is a ``FitConfig`` or a TOML file, and ``settings`` such as ``max_time=20`` replace its values.
     With ``out``, the results go to that folder, and the same fit run again resumes from its checkpoint there.
+    With a ``teacher``, a model or an ASE calculator, a ReaxFF fit adds frames from its own dynamics to the data.
+    Under ``torchrun``, every rank must make the same call; they share the work, and each gets the result.
     """
     config = FitConfig.of(config, settings)
+    _refuse_what_does_not_apply(model, data, config, teacher)
     if getattr(model, "predicts_property", False):
         fit_property = import_module("ffengine.fitting.property_fit").fit_property
         return fit_property(model, data, config, validation=validation, out=out, overwrite=overwrite, progress=progress)
-    if config.target is not None:
+
+    def say(*lines: str) -> None:
+        if progress and lines and ranks.is_leader():
+            print(*lines, sep="\n", file=sys.stderr, flush=True)
+
+    with ranks.together(), torch.inference_mode(False), torch.enable_grad():
+        if not ranks.is_leader():
+            warnings.simplefilter("ignore", FFEngineWarning)
+        folder = None if out is None else Path(out)
+        resume = folder is not None and not overwrite and ranks.from_leader(lambda: holds_checkpoint(folder))
+        result = _fit(model, data, validation, teacher, config, folder, resume, say)
+        if folder is not None:
+            _ = result.changes  # their error bars take every rank
+            ranks.from_leader(lambda: result.save(folder))
+    if progress and ranks.is_leader():
+        say(*result.after["training"].remarks(), *result.health_lines())
+    return result
+
+
+def _fit(
+    model: Any, data: Any, validation: Any, teacher: Any, config: FitConfig, folder: Path | None, resume: bool, say: Say
+) -> FitResult:
+    if isinstance(model, Sum):
+        return fit_sum(model, data, validation, config, folder, resume, say)
+    if teacher is not None:
+        from ffengine.fitting.active import fit_actively  # the simulations are slow to import
+
+        return fit_actively(model, data, validation, teacher, config, folder, resume, say)
+    study: Study | TrainsetStudy
+    if validation is not None and is_trainset(validation) != is_trainset(data):
+        raise FFEngineError("the training and the validation data must both be trainset.in files, or neither")
+    if is_trainset(data):
+        study = TrainsetStudy(model, config, as_trainset(data), None if validation is None else as_trainset(validation))
+    else:
+        study_class = NeuralStudy if isinstance(model, NeuralPotential) else Study
+        study = study_class(model, config, *read_and_split(model, data, validation, config))
+    say(f"Read {study.summary}" + f"\nSharing the work among {ranks.size()} ranks" * (ranks.size() > 1))
+    return descend(model, study, folder, resume, say)
+
+
+def _refuse_what_does_not_apply(model: Any, data: Any, config: FitConfig, teacher: Any) -> None:
+    predicts_property, classical = getattr(model, "predicts_property", False), isinstance(model, TablePotential)
+    if isinstance(model, Composite) and not isinstance(model, Sum):
+        raise FFEngineError(
+            f"the parts of a {type(model).__name__} describe different atoms, so they need different data. Fit each "
+            "of model.parts to its own, and put them together with model.with_parts."
+        )
+    if not (classical or predicts_property or isinstance(model, Sum | NeuralPotential)):
+        what = (
+            "has no parameters to fit" if isinstance(model, Potential) else "is no model, such as ffengine.load gives"
+        )
+        raise FFEngineError(f"a {type(model).__name__} {what}")
+    if config.target is not None and not predicts_property:
         raise FFEngineError(
             f"target={config.target!r} is for a model that predicts a property, such as Crystalformer. This one is "
             "fitted to energies and forces; name their keys with energy_key and forces_key."
         )
-    folder = None if out is None else Path(out)
-    resume = folder is not None and not overwrite and _holds_checkpoint(folder)
-
-    def say(*lines: str) -> None:
-        if progress and lines:
-            print(*lines, sep="\n", file=sys.stderr, flush=True)
-
-    with torch.inference_mode(False), torch.enable_grad():
-        study = _study(model, data, validation, config)
-        say(f"Read {study.summary}")
-        before = study.errors(study.start)
-        study.check(before["training"])
-        selection, problem = study.problem()
-        optimizer = _optimizer(study, selection, problem)
-        training = Training(optimizer, study.config, folder, _fingerprint(study, optimizer), resume)
-        say(*study.remarks, f"{len(selection)} free parameters" + f"; resuming after step {training.n_steps}" * resume)
-        fitted = copy.deepcopy(study.start)
-
-        def errors_now() -> Mapping[str, Residuals]:
-            selection.assign(fitted, optimizer.x)
-            fitted.offsets.copy_(study.start.offsets)
-            return study.errors(fitted)
-
-        validated: list[tuple[float, int, np.ndarray]] = []  # validation loss, step, x
-
-        def report() -> None:
-            seconds, loss, _ = training.history[-1]
-            shown = getattr(study, "latest", "")
-            if study.cheap_errors:
-                part, errors = list(errors_now().items())[-1]
-                shown = f"  {part}: {errors.describe()}"
-                if part == "validation" and len(errors.frames) >= FEWEST_FRAMES_TO_JUDGE:
-                    validated.append((errors.metrics()["loss"], training.n_steps, optimizer.x))
-            say(f"step {training.n_steps:4d} {seconds:7.1f} s  loss {loss:.5g}{shown}")
-
-        stop_reason, after = training.run(report), errors_now()
-        if validated:
-            least, step, x = min(validated, key=lambda each: each[0])
-            if after["validation"].metrics()["loss"] > OVERFITTED * least:
-                optimizer.state["x"], stop_reason = (
-                    x,
-                    f"{stop_reason}, and went back to step {step}, which validated best",
-                )
-                after = errors_now()
-    say(f"Stopped after {training.n_steps} steps: {stop_reason}")
-    fitted.to(model.device, model.dtype)
-    result_class = NeuralResult if isinstance(study, NeuralStudy) else FitResult
-    result = result_class(fitted, study, selection, optimizer, training.history, stop_reason, before, after)
-    fitted.provenance = result.provenance()
-    result.model = fitted.settled()
-    if folder is not None:
-        result.save(folder)
-    if progress:
-        say(*after["training"].remarks(), *result.health_lines())
-    return result
+    if predicts_property and ranks.launched():
+        raise FFEngineError("a model that predicts a property is fitted in one process; run it without torchrun")
+    if is_trainset(data) and not classical:
+        raise FFEngineError("a network or a sum of models is fitted to labelled structures, not to a trainset.in")
+    if teacher is not None and not (classical and model.library.form == "reaxff" and not is_trainset(data)):
+        raise FFEngineError("a teacher is for a ReaxFF model that is fitted to labelled structures")
+    for name, applies, what in (
+        ("active", teacher is not None, "a fit with a teacher (--teacher, teacher=)"),
+        ("train", isinstance(model, Sum), "a sum of models, such as oplsaa+mace"),
+        ("neural", not classical, "a neural potential"),
+    ):
+        if getattr(config, name) != getattr(FitConfig(), name) and not applies:
+            raise FFEngineError(f"the setting {name!r} applies only to {what}")
 
 
-def _study(model: Potential, data: Any, validation: Any, config: FitConfig) -> Study | TrainsetStudy:
-    if isinstance(model, NeuralPotential):
-        if is_trainset(data):
-            raise FFEngineError("a network is fitted to labelled structures, not to a trainset.in")
-        return NeuralStudy(model, config, *read_and_split(model, data, validation, config))
-    if not isinstance(model, TablePotential):
-        raise FFEngineError(f"fit takes a model, such as ffengine.load(name), not a {type(model).__name__}")
-    if validation is not None and is_trainset(validation) != is_trainset(data):
-        raise FFEngineError("the training and the validation data must both be trainset.in files, or neither")
-    if is_trainset(data):
-        return TrainsetStudy(model, config, as_trainset(data), None if validation is None else as_trainset(validation))
-    return Study(model, config, *read_and_split(model, data, validation, config))
-
-
-def _optimizer(study: Study | TrainsetStudy, selection: Selection, problem: Problem) -> Optimizer:
-    if isinstance(study, NeuralStudy):
-        return NeuralAdam(study)
-    config = study.config
-    linear = study.labels == {"energy"} and all(entry.range.linear for entry in selection.entries)
-    method = Direct if linear and config.optimizer == "lm" else OPTIMIZERS[config.optimizer]
-    local = method(problem, selection.lower, selection.upper, config.prior / independent_residuals(problem))
-    if config.starts == 1 and isinstance(study, Study):
-        return local
-    return MultiStart(local, config.starts, config.workers or joblib.cpu_count())
-
-
-def _fingerprint(study: Study | TrainsetStudy, optimizer: Optimizer) -> str:
-    """Equal for two fits if one can continue the other."""
-    settings = study.config.model_dump_json(exclude={"max_time", "max_steps", "starts", "workers", "data", "target"})
-    digest = hashlib.sha256(f"{settings} {type(optimizer).__name__} {study.digest()}".encode())
-    for table in study.start.parameters():
-        digest.update(table.numpy(force=True).tobytes())
-    return digest.hexdigest()
-
-
-def _holds_checkpoint(folder: Path) -> bool:
+def holds_checkpoint(folder: Path) -> bool:
     if (folder / checkpoint.FILE_NAME).exists():
         return True
-    if taken := [name for name in RESULT_FILES if (folder / name).exists()]:
+    paths = [*(folder / name for name in RESULT_FILES), *files_of_stages(folder)]
+    if taken := [str(path.relative_to(folder)) for path in paths if path.exists()]:
         raise FFEngineError(
             f"{folder} already holds {', '.join(taken)}. Choose another folder, or use --overwrite (overwrite=True)."
         )
     return False
+
+
+_fingerprint, _holds_checkpoint = fingerprint, holds_checkpoint

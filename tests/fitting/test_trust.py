@@ -92,8 +92,7 @@ def test_health_check_finds_unstable_dynamics(cho, monkeypatch):
 
 def test_a_fit_goes_back_to_the_step_that_validated_best(cho, monkeypatch):
     """The validation frames agree with the start, so every step towards the training frames is worse for them."""
-    monkeypatch.setattr("ffengine.fitting.training.SECONDS_BETWEEN_REPORTS", 0)
-    monkeypatch.setattr("ffengine.fitting.workflow.FEWEST_FRAMES_TO_JUDGE", 5)
+    monkeypatch.setattr("ffengine.fitting.descent.FEWEST_FRAMES_TO_JUDGE", 5)
     training = noisy_water(ffengine.load("HOZn_ZNOH_2010"), 0)
     settings = {"free": [{"table": "bonds", "columns": "de_sigma"}], "optimizer": "lbfgs", "progress": False}
     result = ffengine.fit(cho, training, validation=noisy_water(cho, 1), max_steps=4, **settings)

@@ -8,6 +8,7 @@ import numpy as np
 
 from ffengine.core.batch import chunks
 from ffengine.core.table_potential import TablePotential
+from ffengine.fitting import ranks
 from ffengine.fitting.problem import Linearisation
 from ffengine.fitting.selection import Selection
 from ffengine.fitting.trainset.data import Trainset
@@ -55,9 +56,12 @@ class Evaluator:
             for part in chunks([len(self.structures[index].atoms) for index in members], ATOMS_PER_GROUP)
         ]
         self._groups, self._replicated = [], []
+        self._sizes, self._work = [], []  # of each group's values, and of its Jacobian
         for structures in ([self.structures[index] for index in members] for members in self._members):
             size = sum(len(each.atoms) * (PERIODIC_COST if each.atoms.pbc.any() else 1) for each in structures)
             replicas = int(np.clip(ATOMS_PER_PASS // size, 1, min(max(map(_passes, structures)), MOST_REPLICAS)))
+            self._sizes.append(size)
+            self._work.append(size * max(map(_passes, structures)))
             self._groups.append(Group(structures, trainset.quantities))
             self._replicated.append(
                 Group(structures, trainset.quantities, replicas) if replicas > 1 else self._groups[-1]
@@ -67,9 +71,14 @@ class Evaluator:
         self, model: TablePotential, starts: list[Minimum], tether: float = 0.0
     ) -> tuple[np.ndarray, list[Minimum]]:
         """Model minus reference for each line, and the minima reached from ``starts``."""
-        minima, values = relax(model, self.structures, starts, tether), np.zeros(len(self.trainset.quantities))
-        for group, freedom in self._groups_at(minima):
-            values[group.columns] = group.values(model, freedom)
+        own = ranks.share([1 + structure.movable.sum() for structure in self.structures])
+        minima = ranks.joined(lambda: relax(model, self.structures, starts, tether, own))
+        values, groups = np.zeros(len(self.trainset.quantities)), self._groups_at(minima)
+        found = ranks.joined(
+            lambda: [group.values(model, freedom) for group, freedom in groups[ranks.share(self._sizes)]]
+        )
+        for (group, _), measured in zip(groups, found, strict=True):
+            values[group.columns] = measured
         errors = self.trainset.errors(values)
         if not np.isfinite(errors).all():
             raise FFEngineError(f"{self.trainset.lines[np.isfinite(errors).argmin()].record.source}: not finite")
@@ -81,10 +90,10 @@ class Evaluator:
         """Of the errors over their sigmas, with the responses of the structures for which it took them."""
         rows = np.zeros((len(self.trainset.quantities), len(x)))
         responses: dict[int, Response] = {}
-        for members, replicated, (group, freedom) in zip(
-            self._members, self._replicated, self._groups_at(minima), strict=True
-        ):
-            rows[group.columns], found = replicated.jacobian(model, selection.tables, x, freedom, tether)
+        own = list(zip(self._replicated, self._groups_at(minima), strict=True))[ranks.share(self._work)]
+        results = ranks.joined(lambda: [each.jacobian(model, selection.tables, x, at, tether) for each, (_, at) in own])
+        for members, group, (slopes, found) in zip(self._members, self._groups, results, strict=True):
+            rows[group.columns] = slopes
             responses |= dict(zip(members, found, strict=False))
         return self.trainset.combination @ rows / self.trainset.sigmas[:, None], responses
 

@@ -68,10 +68,15 @@ class _Descent:
 
 
 def relax(
-    potential: Callable[[Batch], Energy], structures: Sequence[Structure], starts: Sequence[Minimum], tether: float
+    potential: Callable[[Batch], Energy],
+    structures: Sequence[Structure],
+    starts: Sequence[Minimum],
+    tether: float,
+    chosen: slice,
 ) -> list[Minimum]:
-    """Minimise the energy with its restraints. Finished structures leave the batch as they come to outweigh it."""
+    """Minimise the ``chosen`` with their restraints. Finished ones leave the batch as they come to outweigh it."""
     warm = any(start.inverse_hessian is not None for start in starts)
+    structures, starts = structures[chosen], starts[chosen]
     descents = {
         i: _Descent(s, start, warm or tether > 0)
         for i, (s, start) in enumerate(zip(structures, starts, strict=True))

@@ -97,6 +97,7 @@ class TrainsetStudy:
             [each.atoms for each in training.geometries],
             {line.kind for line in training.lines},
         )
+        self.elements = training.elements
         self.summary = str(training) + (f"\nValidating on {validation}" if validation else "")
         self.origin = f"the {len(training.lines)} values of {training.path.name}"
         self.remarks, self.extra_files = list(training.left_out), {}
