@@ -21,6 +21,10 @@ def find(source: str | PathLike[str], **options: Any) -> NeuralPotential | None:
     is_name = isinstance(source, str) and not is_file(path)
     if is_name and name in MODELS:
         return model_class(name)(**options)
+    if is_name and name.startswith("d3-") and "." not in name:
+        return model_class("d3")(**{"functional": name.removeprefix("d3-"), **options})
+    if is_name and name.startswith("les-") and name.removeprefix("les-") in MODELS:
+        return model_class("les")(**{"model": name.removeprefix("les-"), **options})
     if path.suffix == ".model" or (is_name and (name in FOUNDATIONS or is_url(name) or _is_foundation_like(name))):
         from xnn_ml.models.mace import MACE
 

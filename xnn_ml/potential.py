@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from os import PathLike
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -14,12 +14,15 @@ from ase.data import atomic_numbers, chemical_symbols
 from torch import Tensor
 
 from ffengine.core.batch import Batch
+from ffengine.core.energy import Energy
 from ffengine.core.potential import Potential
 from ffengine.parsers.errors import FFEngineError, FFEngineWarning
 from xnn_ml.layers.graph import Graph, pairs_within
 from xnn_ml.settings import Settings
 
 Config = TypeVar("Config", bound=Settings)
+
+Features = Callable[[], Tensor]  # computes them when called
 
 SAMPLED_FRAMES = 100  # for the mean number of neighbours
 
@@ -28,13 +31,14 @@ class NeuralPotential(Potential, Generic[Config]):
     """A network for some ``elements``, with random weights. Without elements, it takes those of the data it is fitted
     to. Weights do not require gradients until ``requires_grad_()`` is called, and buffers stay float64.
 
-    Subclasses implement ``build``, ``cutoff`` and ``interactions``.
+    Subclasses implement ``build``, ``cutoff``, and either ``interactions`` or, for ``LatentEwald`` to work on
+    them, ``described`` and ``n_features``.
     """
 
     name: ClassVar[str]  # in saved files
     settings: type[Config]
     learning_rate: ClassVar[float] = 0.02  # Adam's, for weights of unit variance
-    uses_total_charge: ClassVar[bool] = False
+    uses_total_charge = False
     atoms_per_batch = 500  # an atom takes a thousand times the memory that it does in a classical model
 
     def __init__(self, elements: Sequence[str | int] = (), *, seed: int = 0, **hyper: Any):
@@ -61,12 +65,35 @@ class NeuralPotential(Potential, Generic[Config]):
         """The reach of one layer, Å."""
         raise NotImplementedError
 
+    def described(self, batch: Batch) -> tuple[Energy, Features]:
+        """The energy, and invariant features of the atoms in the batch's order, [atoms, n_features]."""
+        raise NotImplementedError
+
+    @property
+    def n_features(self) -> int:
+        raise FFEngineError(f"{type(self).__name__} has no features of atoms to predict charges from")
+
+    def interactions(self, batch: Batch) -> Energy:
+        return self.described(batch)[0]
+
     @property
     def elements(self) -> list[str]:
         return self.config.elements
 
     def graph(self, batch: Batch) -> Graph:
-        """The batch's nodes and edges. Elements that the model lacks are refused."""
+        """The batch's nodes and edges."""
+        species = self.species(batch)
+        if not self.uses_total_charge and batch.total_charge.any():
+            warnings.warn(
+                f"{type(self).__name__} does not see total charges: a charged structure gets the energy of the neutral "
+                "one. BAMBOO and PhysNet take them into account.",
+                FFEngineWarning,
+                stacklevel=2,
+            )
+        return Graph.of(batch, species, self.cutoff)
+
+    def species(self, batch: Batch) -> np.ndarray:
+        """The place of each atom's element in ``elements``. Those that the model lacks are refused."""
         if not self.numbers:
             raise FFEngineError(f"this {type(self).__name__} has no weights yet; fit it to data, or load a trained one")
         species = self._species_of_number.take(batch.numbers, mode="clip")
@@ -75,14 +102,7 @@ class NeuralPotential(Potential, Generic[Config]):
                 f"{batch.locate(atom)} is {chemical_symbols[batch.numbers[atom]]}, but this {type(self).__name__} "
                 f"knows only {', '.join(self.elements)}. Use a model that covers it, or train a new one."
             )
-        if not self.uses_total_charge and batch.total_charge.any():
-            warnings.warn(
-                f"{type(self).__name__} does not see total charges: a charged structure gets the energy of the neutral "
-                "one. BAMBOO takes them into account.",
-                FFEngineWarning,
-                stacklevel=2,
-            )
-        return Graph.of(batch, species, self.cutoff)
+        return species
 
     def prepared(self, frames: Sequence[Atoms], labels: Collection[str] = ()) -> Self:
         """This model or, if it has no elements yet, one made for these frames."""

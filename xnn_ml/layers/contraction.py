@@ -20,24 +20,34 @@ from ffengine.core.fusion import compiles_for
 from xnn_ml.layers.contraction_code import Loop
 
 Rows = Sequence[Tensor | None]
+MOST_PRODUCTS = 2**25  # held at once by plain torch
 
 
 class Form:
-    """The terms of a contraction: a coefficient, and the component of each operand and then of the result."""
+    """The terms of a contraction: a coefficient, and the component of each operand and then of the result.
 
-    def __init__(self, coefficients: Sequence[float] | np.ndarray, components: Sequence[Sequence[int]] | np.ndarray):
-        table = np.asarray(components, dtype=np.int64)
+    In a ``banded`` form, components may run on into the following rows, so that a row index places a window.
+    """
+
+    def __init__(
+        self,
+        coefficients: Sequence[float] | np.ndarray,
+        components: Sequence[Sequence[int]] | np.ndarray,
+        banded: bool = False,
+    ):
+        table, self._banded = np.asarray(components, dtype=np.int64), banded
         order = np.lexsort(table.T)
         self.coefficients, self.components = np.asarray(coefficients, dtype=float)[order], table[order]
         self._swapped: dict[int, Form] = {}
         self._loops: dict[tuple[Any, ...], Loop] = {}
+        self._tables: dict[tuple[Any, ...], tuple[Tensor, Tensor]] = {}  # by device and dtype
 
     @classmethod
-    def of_products(cls, components: Sequence[Sequence[int]]) -> Form:
-        return cls(np.ones(len(components)), components)
+    def of_products(cls, components: Sequence[Sequence[int]], banded: bool = False) -> Form:
+        return cls(np.ones(len(components)), components, banded)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Form, (self.coefficients, self.components)  # machine code is neither copied nor pickled
+        return Form, (self.coefficients, self.components, self._banded)  # machine code is neither copied nor pickled
 
     def __call__(self, operands: Sequence[Tensor], rows: Rows, shape: Sequence[int]) -> Tensor:
         """Operands are [rows, components, channels] or [rows, components], and ``shape`` is the result's.
@@ -45,36 +55,43 @@ class Form:
         ``rows`` has an int64 index over the items for each operand and for the result, or None for one row per item.
         Indices must be in range: they are not checked.
         """
-        if not compiles_for(operands[0].device):
-            return self._in_torch(operands, rows, shape)
         if torch.is_grad_enabled() and any(operand.requires_grad for operand in operands):
             return _Differentiable.apply(self, rows, shape, *operands)
-        return self.compiled(operands, rows, shape)
+        return self.computed(operands, rows, shape)
 
     def swapped(self, operand: int) -> Form:
         if operand not in self._swapped:
             columns = _swap(range(self.components.shape[1]), operand)
-            self._swapped[operand] = Form(self.coefficients, self.components[:, columns])
+            self._swapped[operand] = Form(self.coefficients, self.components[:, columns], self._banded)
         return self._swapped[operand]
 
-    def compiled(self, operands: Sequence[Tensor], rows: Rows, shape: Sequence[int]) -> Tensor:
+    def computed(self, operands: Sequence[Tensor], rows: Rows, shape: Sequence[int]) -> Tensor:
         tensors = [*(operand.contiguous() for operand in operands), operands[0].new_zeros(shape)]
+        if not compiles_for(operands[0].device):
+            return self._in_torch(tensors, rows)
         key = tuple((t.dtype, t.shape[1:], index is not None) for t, index in zip(tensors, rows, strict=True))
         if key not in self._loops:
-            self._loops[key] = Loop(self.coefficients, self.components, key)
+            self._loops[key] = Loop(self.coefficients, self.components, key, self._banded)
         self._loops[key](tensors, rows)
         return tensors[-1]
 
-    def _in_torch(self, operands: Sequence[Tensor], rows: Rows, shape: Sequence[int]) -> Tensor:
-        like = operands[0]
-        components = torch.as_tensor(self.components.T, device=like.device)
-        terms = like.new_tensor(self.coefficients)[:, None]
-        for place in sorted(range(len(operands)), key=lambda place: operands[place].dim()):
-            factor, index = torch.atleast_3d(operands[place]), rows[place]
-            terms = terms * (factor if index is None else factor.index_select(0, index))[:, components[place]]
-        terms = terms if len(shape) == 3 else terms.sum(2)
-        per_item = like.new_zeros(len(terms), *shape[1:]).index_add(1, components[-1], terms)
-        return per_item if rows[-1] is None else like.new_zeros(shape).index_add(0, rows[-1], per_item)
+    def _in_torch(self, tensors: Sequence[Tensor], rows: Rows) -> Tensor:
+        """A slice of the items at a time, which bounds the memory. The result is the last of ``tensors``."""
+        result, device = tensors[-1], tensors[-1].device
+        if (key := (device, result.dtype)) not in self._tables:
+            self._tables[key] = torch.as_tensor(self.components.T, device=device), result.new_tensor(self.coefficients)
+        components, coefficients = self._tables[key]
+        *operands, total = (torch.atleast_3d(tensor).flatten(0, 1) for tensor in tensors)
+        indices = [torch.arange(len(x), device=device) if i is None else i for x, i in zip(tensors, rows, strict=True)]
+        step = max(1, MOST_PRODUCTS // (len(coefficients) * max(x.shape[1] for x in (*operands, total))))
+        for parts in zip(*(index.split(step) for index in indices), strict=True):
+            places = [part[:, None] * x.shape[1] + own for part, x, own in zip(parts, tensors, components, strict=True)]
+            terms = coefficients[:, None]
+            for place in sorted(range(len(operands)), key=lambda place: operands[place].shape[1]):
+                terms = terms * operands[place][places[place]]
+            terms = terms if result.dim() == 3 else terms.sum(2, keepdim=True)
+            total.index_add_(0, places[-1].flatten(), terms.flatten(0, 1).expand(-1, total.shape[1]))
+        return result
 
 
 def _swap(items: Sequence[Any], place: int) -> list[Any]:
@@ -88,7 +105,7 @@ class _Differentiable(torch.autograd.Function):
     def forward(ctx: Any, form: Form, rows: Rows, shape: Sequence[int], *operands: Tensor) -> Tensor:
         ctx.form, ctx.rows = form, rows
         ctx.save_for_backward(*operands)
-        return form.compiled(operands, rows, shape)
+        return form.computed(operands, rows, shape)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:

@@ -32,10 +32,13 @@ class Loop:
     """Terms are sorted by the result's component. ``layouts`` has the dtype and row shape of each tensor, the result
     last, and whether its rows are indexed."""
 
-    def __init__(self, coefficients: np.ndarray, components: np.ndarray, layouts: Sequence[tuple[Any, ...]]):
+    def __init__(
+        self, coefficients: np.ndarray, components: np.ndarray, layouts: Sequence[tuple[Any, ...]], banded: bool
+    ):
         dtypes, shapes, indexed = zip(*layouts, strict=True)
         widths = {shape[1] for shape in shapes if len(shape) == 2}
-        if len(widths) != 1 or len(set(dtypes)) != 1 or (components.max(0) >= [shape[0] for shape in shapes]).any():
+        overruns = not banded and (components.max(0) >= [shape[0] for shape in shapes]).any()
+        if len(widths) != 1 or len(set(dtypes)) != 1 or overruns:
             raise ValueError(f"the tensors of a contraction do not fit together: {layouts}")
         offsets = components * [math.prod(shape[1:]) for shape in shapes]
         targets, counts = np.unique(offsets[:, -1], return_counts=True)

@@ -13,6 +13,9 @@ from ffengine.core.compiled import to_tensor
 from ffengine.core.fusion import fused
 from ffengine.core.geometry import separations, take
 from ffengine.core.neighbours import Neighbours
+from xnn_ml.layers.contraction import Form
+
+_PRODUCT = Form.of_products([(0, 0, 0)])
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,13 @@ class Graph:
 
     def sum_over_pairs(self, values: Tensor) -> Tensor:
         """For each node, the sum over its edges of values given per pair."""
-        return values.new_zeros(self.n_nodes).index_add(0, self.centre, values.index_select(0, self.pair))
+        total = values.new_zeros(self.n_nodes, *values.shape[1:])
+        return total.index_add(0, self.centre, values.index_select(0, self.pair))
+
+    def convolve(self, filters: Tensor, x: Tensor) -> Tensor:
+        """Σⱼ Wᵢⱼ ⊙ xⱼ for each node, from filters [pairs, channels] and features [nodes, channels]."""
+        rows = self.pair, self.neighbour, self.centre
+        return _PRODUCT((filters[:, None], x[:, None]), rows, (len(x), 1, x.shape[1]))[:, 0]
 
     def by_atom(self, values: Tensor) -> Tensor:
         """Values of the nodes, in the batch's order."""
@@ -78,10 +87,16 @@ class Graph:
 
 def pairs_within(batch: Batch, cutoff: float) -> tuple[np.ndarray, Tensor, Tensor]:
     """Each pair once, images included: its atoms [2, pairs], the direction from first to second, and its length."""
+    atom_of_site, sites, pairs = sites_within(batch, cutoff)
+    return atom_of_site[pairs], *directions_and_lengths(sites.T, to_tensor(pairs, sites))
+
+
+def sites_within(batch: Batch, cutoff: float) -> tuple[np.ndarray, Tensor, np.ndarray]:
+    """The atom and the position of each site, and each pair of sites once, [2, pairs]."""
     neighbours = Neighbours.of(batch, cutoff)
     sites = neighbours.sites(batch)
     pairs = neighbours.select(batch, sites, np.zeros(batch.n_atoms, np.int64), np.full((1, 1), cutoff))
-    return neighbours.atom[pairs], *directions_and_lengths(sites.T, to_tensor(pairs, sites))
+    return neighbours.atom, sites, pairs
 
 
 @fused

@@ -18,6 +18,18 @@ def shifted_softplus(x: Tensor) -> Tensor:
     return functional.softplus(x) - math.log(2.0)
 
 
+def exact_softplus(x: Tensor) -> Tensor:
+    """ln(1 + eˣ). torch's default turns linear at 20, which is wrong by 2e-9."""
+    return functional.softplus(x, threshold=40.0)
+
+
+class ShiftedSoftplus(nn.Module):
+    """ln((1 + eˣ)/2)"""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return exact_softplus(x) - math.log(2.0)
+
+
 def tight_celu(x: Tensor) -> Tensor:
     """CELU with α = 0.1"""
     return functional.celu(x, 0.1)
@@ -33,6 +45,7 @@ ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
     "celu": tight_celu,
     "gelu": functional.gelu,
     "mish": functional.mish,
+    "relu": functional.relu,
     "sigmoid": torch.sigmoid,
     "silu": functional.silu,
     "softplus": functional.softplus,
@@ -110,3 +123,35 @@ def perceptron(sizes: Sequence[int], activation: type[nn.Module]) -> nn.Sequenti
     """torch's linear layers, with biases, and an activation between each two."""
     layers = [[nn.Linear(*shape, dtype=torch.float64), activation()] for shape in itertools.pairwise(sizes)]
     return nn.Sequential(*list(itertools.chain(*layers))[:-1])
+
+
+def dense(n_in: int, n_out: int, gain: float = 1.0, bias: bool = True) -> nn.Linear:
+    """A linear layer whose weights have the deviation gain/√fan-in, and whose biases are zero."""
+    layer = nn.Linear(n_in, n_out, bias, dtype=torch.float64)
+    nn.init.normal_(layer.weight, std=gain * n_in**-0.5)
+    if bias:
+        nn.init.zeros_(layer.bias)
+    return layer
+
+
+class Readout(nn.Module):
+    """A perceptron with SiLU and, if ``linear``, a linear layer beside it. ``gain`` sizes the initial outputs."""
+
+    def __init__(self, sizes: Sequence[int], linear: bool, bias: bool = True, gain: float = 1.0):
+        super().__init__()
+        gains = [1.0] * (len(sizes) - 2) + [gain]
+        shapes = zip(itertools.pairwise(sizes), gains, strict=True)
+        self.outnet = nn.ModuleList(dense(*shape, own, bias) for shape, own in shapes)
+        self.linear_nn = dense(sizes[0], sizes[-1], gain / 10, bias) if linear else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = x
+        for depth, layer in enumerate(self.outnet):
+            y = layer(functional.silu(y) if depth else y)
+        return y if self.linear_nn is None else y + self.linear_nn(x)
+
+
+def by_fan_in(module: nn.Module, rate: float) -> dict[str, float]:
+    """Adam's step for each parameter: ``rate``, over √fan-in for linear layers, whose weights are that much smaller."""
+    fans = {f"{path}.": layer.in_features for path, layer in module.named_modules() if isinstance(layer, nn.Linear)}
+    return {name: rate * fans.get(name.rpartition(".")[0] + ".", 1) ** -0.5 for name, _ in module.named_parameters()}

@@ -26,6 +26,12 @@ def cosine_cutoff(x: Tensor) -> Tensor:
     return 0.5 + 0.5 * torch.cos(math.pi * x.clamp(max=1.0))
 
 
+def smooth_step(x: Tensor) -> Tensor:
+    """6x⁵ − 15x⁴ + 10x³ from 0 to 1, and constant outside."""
+    x = x.clamp(0.0, 1.0)
+    return x**3 * (10 + x * (6 * x - 15))
+
+
 def bump_cutoff(x: Tensor) -> Tensor:
     """exp(1 − 1/(1 − x²)) for x = r/r_c < 1, else 0."""
     return torch.exp(1 - 1 / (1 - x.square()).clamp(min=1e-10))

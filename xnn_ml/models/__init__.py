@@ -9,9 +9,15 @@ MODELS = {
     "allegro": ("allegro", "Allegro"),
     "ani": ("ani", "ANI"),
     "bamboo": ("bamboo", "BAMBOO"),
+    "cace": ("cace", "CACE"),
+    "crystalformer": ("crystalformer", "Crystalformer"),
+    "d3": ("d3", "D3"),
+    "les": ("latent_ewald", "LatentEwald"),
     "mace": ("mace", "MACE"),
     "nequip": ("nequip", "NequIP"),
     "nequip-0.6": ("nequip", "OlderNequIP"),
+    "physnet": ("physnet", "PhysNet"),
+    "schnet": ("schnet", "SchNet"),
 }
 
 

@@ -18,7 +18,7 @@ from xnn_ml.layers.graph import Graph
 from xnn_ml.layers.irreps import SCALAR, Irrep, harmonic_irreps, products, spherical_harmonics
 from xnn_ml.layers.mlp import MLP, Activation, normal
 from xnn_ml.models.nequip_family import MLP_GAIN, Family, FamilySettings
-from xnn_ml.potential import float64
+from xnn_ml.potential import Features, float64
 from xnn_ml.settings import Degree, Depth, Layers, Width
 
 
@@ -116,7 +116,11 @@ class Allegro(Family[AllegroSettings]):
     def graph(self, batch: Batch) -> Graph:
         return super().graph(batch).directed()
 
-    def node_energies(self, graph: Graph, reduced: Tensor) -> Tensor:
+    @property
+    def n_features(self) -> int:
+        return self.config.num_scalar_features
+
+    def node_energies(self, graph: Graph, reduced: Tensor) -> tuple[Tensor, Features]:
         n_scalars, norms = self.config.num_scalar_features, self.node_norms(graph)
         harmonics = spherical_harmonics(graph.directions, self.config.l_max, self.dtype)
         hidden, to_two_body = self.two_body.factors(self._embedded(graph, reduced))
@@ -127,8 +131,9 @@ class Allegro(Family[AllegroSettings]):
             environment = self._weighted(harmonics, hidden, matrix[:, n_scalars:], graph) * norms
             tensors = product(tensors, environment, graph)
             hidden, matrix = latent.factors(torch.cat([*scalars, tensors[:, 0]], 1))
-        energies = self.readout(torch.cat([*scalars, hidden @ matrix], 1))[:, 0]
-        return graph.sum_over_pairs(energies) * norms[:, 0, 0] / math.sqrt(2)
+        last, scale = hidden @ matrix, norms[:, 0] / math.sqrt(2)
+        energies = self.readout(torch.cat([*scalars, last], 1))[:, 0]
+        return graph.sum_over_pairs(energies) * scale[:, 0], lambda: graph.sum_over_pairs(last) * scale
 
     def _embedded(self, graph: Graph, reduced: Tensor) -> Tensor:
         """Length and elements of each edge, [edges, embedding_width]."""

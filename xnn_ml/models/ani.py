@@ -20,7 +20,7 @@ from ffengine.parsers.errors import FFEngineError
 from xnn_ml.layers.aev import Environment
 from xnn_ml.layers.mlp import ACTIVATIONS, blank_weights, entries, normal
 from xnn_ml.layers.radial import bump_cutoff, cosine_cutoff
-from xnn_ml.potential import NeuralPotential
+from xnn_ml.potential import Features, NeuralPotential
 from xnn_ml.settings import Cutoff, Positive, Settings, Width
 
 Source = str | PathLike[str] | None
@@ -124,11 +124,16 @@ class ANI(NeuralPotential[ANISettings]):
         rates = super().learning_rates()
         return {name: rates[name] / (Hartree if x.shape[2] == 1 else 1) for name, x in self.named_parameters()}
 
-    def interactions(self, batch: Batch) -> Energy:
+    @property
+    def n_features(self) -> int:
+        return self.environment.size(len(self.numbers))
+
+    def described(self, batch: Batch) -> tuple[Energy, Features]:
         graph, columns = self.graph(batch), None
         if len(graph.present) < len(self.numbers):
             columns = to_tensor(self.environment.columns(graph.present, len(self.numbers)), graph.species)
-        parts = zip(graph.present, self.environment.vectors(graph, self.dtype).split(graph.counts), strict=True)
+        present = self.environment.vectors(graph, self.dtype)
+        parts = zip(graph.present, present.split(graph.counts), strict=True)
         by_member = torch.cat([self.networks[species](vectors, columns) for species, vectors in parts])
         by_member = Hartree * graph.by_atom(by_member).double()
         energy = Energy({"interaction": Term(by_member.mean(1))})
@@ -136,7 +141,13 @@ class ANI(NeuralPotential[ANISettings]):
             totals = batch.sum_by_structure(by_member)
             offsets = batch.sum_by_structure(self.offsets[to_tensor(batch.numbers, totals)])
             energy.properties.update(member_energies=totals + offsets[:, None], energy_std=totals.std(1))
-        return energy
+
+        def features() -> Tensor:
+            if columns is None:
+                return graph.by_atom(present)
+            return graph.by_atom(present.new_zeros(len(present), self.n_features).index_copy(1, columns, present))
+
+        return energy, features
 
 
 class _Ensemble(nn.Module):

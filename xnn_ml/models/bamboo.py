@@ -16,11 +16,11 @@ from ffengine.core.ewald import Ewald
 from ffengine.core.units import KCAL_PER_MOL
 from ffengine.parsers.errors import FFEngineError
 from xnn_ml.layers.attention import EquivariantAttention
-from xnn_ml.layers.electrostatics import coulomb_sum
+from xnn_ml.layers.electrostatics import coulomb_sum, with_total
 from xnn_ml.layers.graph import Graph, pairs_within
 from xnn_ml.layers.mlp import normal, perceptron
 from xnn_ml.layers.radial import cosine_cutoff, gaussian_basis
-from xnn_ml.potential import NeuralPotential, float64
+from xnn_ml.potential import Features, NeuralPotential, float64
 from xnn_ml.settings import Cutoff, Layers, Positive, Settings, Width
 
 COULOMB = 332.06349451357806  # kcal/mol Å/e², upstream's value
@@ -104,7 +104,11 @@ class BAMBOO(NeuralPotential[BAMBOOSettings]):
         rates[f"energy_mlp.{len(self.energy_mlp) - 1}.weight"] /= KCAL_PER_MOL
         return rates | {"means": self.learning_rate / 30}
 
-    def interactions(self, batch: Batch) -> Energy:
+    @property
+    def n_features(self) -> int:
+        return self.config.dim
+
+    def described(self, batch: Batch) -> tuple[Energy, Features]:
         graph, numbers = self.graph(batch), to_tensor(batch.numbers, batch.positions).long()
         x = graph.by_atom(self.features(graph))
         charges = self._charges(batch, self.charge_mlp(x)[:, 0].double(), numbers)
@@ -117,7 +121,8 @@ class BAMBOO(NeuralPotential[BAMBOOSettings]):
             parts["energy_disp"] = self._dispersion(batch, numbers)
         parts = {name: KCAL_PER_MOL * values for name, values in parts.items()}
         totals = {name: batch.sum_by_structure(values) for name, values in parts.items()}
-        return Energy({name: Term(values) for name, values in parts.items()}, charges=charges, properties=totals)
+        terms = {name: Term(values) for name, values in parts.items()}
+        return Energy(terms, charges=charges, properties=totals), lambda: x
 
     def features(self, graph: Graph) -> Tensor:
         """The scalars of the nodes after the last layer, [nodes, dim]."""
@@ -140,9 +145,7 @@ class BAMBOO(NeuralPotential[BAMBOOSettings]):
     def _charges(self, batch: Batch, raw: Tensor, numbers: Tensor) -> Tensor:
         """B tanh(t/B), plus an equal share of what is missing from the total charge."""
         raw = raw + self.charge_prior[numbers, 0] if self.config.prior_rows else raw
-        bounded = self.config.charge_ub * torch.tanh(raw / self.config.charge_ub)
-        missing = to_tensor(batch.total_charge, raw) - batch.sum_by_structure(bounded)
-        return bounded + (missing / to_tensor(batch.starts, raw).diff()).index_select(0, batch.structure)
+        return with_total(batch, self.config.charge_ub * torch.tanh(raw / self.config.charge_ub), batch.total_charge)
 
     def _own_energy(self, charges: Tensor, numbers: Tensor) -> Tensor:
         """χ²q + η²q², with χ and η functions of the element."""

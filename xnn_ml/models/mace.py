@@ -22,7 +22,7 @@ from xnn_ml.layers.irreps import SCALAR, Irrep, Irreps, harmonic_irreps, parse_i
 from xnn_ml.layers.linear import Linear, SpeciesLinear, added
 from xnn_ml.layers.mlp import GAINS, MLP, NormalisedActivation, normalised
 from xnn_ml.layers.symmetric import SymmetricContraction
-from xnn_ml.potential import NeuralPotential, float64
+from xnn_ml.potential import Features, NeuralPotential, float64
 from xnn_ml.settings import Cutoff, Degree, IrrepsText, Layers, Positive, Power, Settings, Width
 
 Block = Literal[
@@ -129,18 +129,21 @@ class MACE(NeuralPotential[MACESettings]):
         self.register_buffer("scale", float64([1] * n_heads))
         self.register_buffer("shift", float64([0] * n_heads))
 
-    def interactions(self, batch: Batch) -> Energy:
+    @property
+    def n_features(self) -> int:
+        return len(self.layers) * parse_irreps(self.config.hidden_irreps)[0][0]
+
+    def described(self, batch: Batch) -> tuple[Energy, Features]:
         graph, head = self.graph(batch), self.config.head
         numbers = graph.species.new_tensor(self.numbers)[graph.species][graph.ends]
-        energies = [
-            readout(x, head)
-            for readout, x in zip(self.readouts[::-1], self.features(graph, numbers)[::-1], strict=False)
-        ]
+        features = self.features(graph, numbers)
+        energies = [readout(x, head) for readout, x in zip(self.readouts[::-1], features[::-1], strict=False)]
         terms = {"interaction": self.scale[head] * torch.stack(energies).sum(0).double() + self.shift[head]}
         if self.repulsion is not None:
             pairs = self.repulsion(graph.lengths, numbers, self.config.num_polynomial_cutoff)
             terms["repulsion"] = self.scale[head] / 2 * graph.sum_over_pairs(pairs)
-        return Energy({name: Term(graph.by_atom(values)) for name, values in terms.items()})
+        energy = Energy({name: Term(graph.by_atom(values)) for name, values in terms.items()})
+        return energy, lambda: graph.by_atom(torch.cat([x[0][:, 0] for x in features], 1))
 
     def features(self, graph: Graph, numbers: Tensor) -> list[list[Tensor]]:
         """The nodes' features after each layer. ``numbers`` has the atomic numbers of the pairs."""

@@ -15,6 +15,7 @@ from xnn_ml.layers.irreps import SCALAR, Irrep, Irreps, harmonic_irreps, parse_i
 from xnn_ml.layers.linear import Gate, Linear, NormActivation, SpeciesLinear, added
 from xnn_ml.layers.mlp import GAINS, MLP, Activation, NormalisedActivation, normal
 from xnn_ml.models.nequip_family import MLP_GAIN, Family, FamilySettings
+from xnn_ml.potential import Features
 from xnn_ml.settings import Degree, Depth, IrrepsText, Layers, Width
 
 
@@ -87,12 +88,15 @@ class NequIP(Family[NequIPSettings]):
         n_scalars = sum(n for n, irrep in outputs if irrep == SCALAR)
         hidden = [config.readout_mlp_hidden_layers_width or n_scalars] * config.readout_mlp_hidden_layers_depth
         self.readout = MLP([n_scalars, *hidden, 1], config.readout_mlp_nonlinearity, MLP_GAIN)
-        self._scalars = [irrep for _, irrep in outputs].index(SCALAR)
 
-    def node_energies(self, graph: Graph, reduced: Tensor) -> Tensor:
+    @property
+    def n_features(self) -> int:
+        return next(n for n, irrep in self._outputs if irrep == SCALAR)
+
+    def node_energies(self, graph: Graph, reduced: Tensor) -> tuple[Tensor, Features]:
         basis = self.bessel(reduced) * (2 * math.pi / self.cutoff**2)
-        features = self._convolved(self.embedding, self.embedding, basis, graph)
-        return self.readout(features[self._scalars][:, 0])[:, 0]
+        scalars = self._convolved(self.embedding, self.embedding, basis, graph)[self._scalars][:, 0]
+        return self.readout(scalars)[:, 0], lambda: scalars
 
     def _build_layers(
         self, width: int, n_attributes: int, mlp: Callable[[list[int]], MLP], older_signs: bool
@@ -101,6 +105,7 @@ class NequIP(Family[NequIPSettings]):
         for place in range(len(self.config.hidden)):
             self.layers.append(layer := _Layer(self.config, place, irreps, n_attributes, mlp, older_signs))
             irreps = layer.nonlinearity.outputs
+        self._outputs, self._scalars = irreps, [irrep for _, irrep in irreps].index(SCALAR)
         return irreps
 
     def _convolved(self, embedding: Tensor, attributes: Tensor | None, basis: Tensor, graph: Graph) -> list[Tensor]:
@@ -135,10 +140,11 @@ class OlderNequIP(NequIP):
         self.to_hidden = Linear(outputs, parse_irreps(config.conv_to_output_hidden_irreps_out))
         self.to_energy = Linear(self.to_hidden.outputs, [(1, SCALAR)])
 
-    def node_energies(self, graph: Graph, reduced: Tensor) -> Tensor:
+    def node_energies(self, graph: Graph, reduced: Tensor) -> tuple[Tensor, Features]:
         basis = self.bessel(reduced, unit=1.0) * (2 * math.pi / self.cutoff**2)
         embedding = self.chemical_embedding.weight.view(len(self.numbers), -1) / math.sqrt(len(self.numbers))
-        return self.to_energy(self.to_hidden(self._convolved(embedding, None, basis, graph)))[0][:, 0, 0]
+        features = self._convolved(embedding, None, basis, graph)
+        return self.to_energy(self.to_hidden(features))[0][:, 0, 0], lambda: features[self._scalars][:, 0]
 
 
 class _Layer(nn.Module):

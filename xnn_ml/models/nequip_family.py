@@ -13,7 +13,7 @@ from ffengine.core.batch import Batch
 from ffengine.core.energy import Energy, Term
 from xnn_ml.layers import radial
 from xnn_ml.layers.graph import Graph
-from xnn_ml.potential import NeuralPotential, float64
+from xnn_ml.potential import Features, NeuralPotential, float64
 from xnn_ml.settings import Cutoff, Positive, Power, Settings, Width
 
 MLP_GAIN = math.sqrt(2)
@@ -72,24 +72,26 @@ class Family(NeuralPotential[Config]):
         self.register_buffer("neighbour_norm", float64(means).rsqrt(), persistent=False)
         self.register_buffer("scales", float64([1] * len(means)))
 
-    def node_energies(self, graph: Graph, reduced: Tensor) -> Tensor:
-        """``reduced`` is the length of each pair over its cutoff."""
+    def node_energies(self, graph: Graph, reduced: Tensor) -> tuple[Tensor, Features]:
+        """The nodes' energies and features. ``reduced`` is the length of each pair over its cutoff."""
         raise NotImplementedError
 
     def graph(self, batch: Batch) -> Graph:
         graph = super().graph(batch)
         return graph if self.config.per_edge_type_cutoff is None else graph.directed()
 
-    def interactions(self, batch: Batch) -> Energy:
+    def described(self, batch: Batch) -> tuple[Energy, Features]:
         graph = self.graph(batch)
         inverse = self.inverse_cutoff[self.pair_types(graph)] if self.inverse_cutoff.dim() else self.inverse_cutoff
         reduced = graph.lengths * inverse
-        terms = {"interaction": self.scales[graph.species] * self.node_energies(graph, reduced)}
+        energies, features = self.node_energies(graph, reduced)
+        terms = {"interaction": self.scales[graph.species] * energies}
         if self.config.zbl:
             terms["repulsion"] = graph.sum_over_pairs(self._repulsion(graph, reduced)) * (
                 ZBL_COULOMB[self.config.zbl] / 2
             )
-        return Energy({name: Term(graph.by_atom(values)) for name, values in terms.items()})
+        energy = Energy({name: Term(graph.by_atom(values)) for name, values in terms.items()})
+        return energy, lambda: graph.by_atom(features())
 
     def pair_types(self, graph: Graph) -> Tensor:
         centre, neighbour = graph.species[graph.ends]

@@ -32,4 +32,6 @@ def layout_of(model: NeuralPotential) -> Layout:
 
 def _layout(name: str) -> Layout:
     module, model = MODELS[name]
+    if name == "d3":
+        raise FFEngineError("D3 has no weights to transplant; make one with xnn_ml.D3(functional)")
     return getattr(import_module(f"{__name__}.{module}"), f"{model}Layout")()

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Collection, Mapping
 from typing import Any, ClassVar
 
 from torch import Tensor
 
-from ffengine.parsers.errors import FFEngineWarning
 from xnn_ml.models.bamboo import BAMBOO
-from xnn_ml.transplant.layout import Layout, need, settings_among
+from xnn_ml.transplant.layout import Layout, need, settings_among, warn_of_offsets
 
 _OURS_ONLY = {
     "elements",
@@ -56,9 +54,7 @@ class BAMBOOLayout(Layout):
         return {re.sub(r"^layers\.(\d+)", lambda match: places[int(match[1])], name): x for name, x in views}
 
     def export(self, model: BAMBOO) -> dict[str, Tensor]:
-        if model.offsets.any():
-            message = "upstream's BAMBOO has no energy offsets, so its energies omit model.offsets; forces are the same"
-            warnings.warn(message, FFEngineWarning, stacklevel=3)
+        warn_of_offsets(model)
         return super().export(model)
 
     def hyper(self, model: BAMBOO) -> dict[str, Any]:

@@ -76,7 +76,7 @@ class Layout:
             raise FFEngineError("the weights mix the tensor names of two releases; give the state dict of one model")
         with torch.inference_mode(False), torch.no_grad():
             tensors = {names[name]: _tensor(name, value) for name, value in weights.items()}
-            learned = [x for name, x in tensors.items() if "weight" in name] or [torch.zeros(0)]
+            learned = [x for name, x in tensors.items() if re.search("weight|/W$", name)] or [torch.zeros(0)]
             dtype = torch.float64 if max(learned, key=Tensor.numel).dtype == torch.float64 else torch.float32
             with blank_weights(dtype):
                 model = self.build(tensors, {key: plain(value) for key, value in hyper.items()}).to(dtype)
@@ -122,6 +122,12 @@ class Layout:
             model.upstream_names.get(name, name): value.detach().cpu().clone(memory_format=torch.contiguous_format)
             for name, value in tensors.items()
         }
+
+
+def warn_of_offsets(model: Any) -> None:
+    if model.offsets.any():
+        message = "has no energy offsets, so its energies omit model.offsets; forces are the same"
+        warnings.warn(f"upstream's {type(model).__name__} {message}", FFEngineWarning, stacklevel=4)
 
 
 def _precision(tensor: Tensor) -> float:

@@ -1,0 +1,122 @@
+"""Structures labelled with one property each, and a model's errors on them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any
+
+import numpy as np
+from ase import Atoms
+
+from ffengine.fitting.dataset import FEWEST_FRAMES_TO_SPLIT, Dataset, Frame
+from ffengine.fitting.residuals import Compared, Residuals
+from ffengine.parsers.errors import FFEngineError
+from ffengine.parsers.structure_files import read_structures
+from xnn_ml.models.crystalformer import elements_of
+
+
+def read_property(source: Any, targets: list[str] | None) -> tuple[Dataset, int]:
+    """The frames that have every target, and the number of those that lack one."""
+    items = list(_structures(source))
+    stated = [_values(atoms) | known for atoms, _, known in items]
+    numeric = sorted({key for values in stated for key, value in values.items() if _number(value) is not None})
+    choices = f"The data's numeric keys are: {', '.join(numeric) or 'none'}."
+    if not targets:
+        raise FFEngineError(f"name the property to learn with --target KEY (target=KEY). {choices}")
+    frames = []
+    for index, ((atoms, name, _), values) in enumerate(zip(items, stated, strict=True)):
+        if all(key in values for key in targets):
+            name, labels = name or f"frame {index}", {}
+            for key in targets:
+                if (number := _number(values[key])) is None:
+                    raise FFEngineError(f"{name}: {key} must be one finite number, got {values[key]!r}")
+                labels[key] = np.array([[number]])
+            if (weight := _number(values.get("config_weight", 1.0))) is None or weight < 0:
+                raise FFEngineError(f"{name}: config_weight must be a number, zero or more")
+            frames.append(Frame(atoms, name, labels, {key: key for key in targets}, weight))
+    if not any(frame.weight for frame in frames):
+        raise FFEngineError(f"no frame has {' and '.join(map(repr, targets))} and a weight above zero. {choices}")
+    return Dataset(frames), len(items) - len(frames)
+
+
+def _structures(source: Any) -> Iterator[tuple[Atoms, str | None, dict[str, Any]]]:
+    if isinstance(source, str | PathLike):
+        yield from ((atoms, f"{source}, frame {i}", {}) for i, atoms in enumerate(read_structures(source)))
+    elif isinstance(source, Atoms):
+        yield source, None, {}
+    elif isinstance(source, Frame):
+        yield source.atoms, source.name, source.labels
+    elif isinstance(source, Iterable):
+        for part in source:
+            yield from _structures(part)
+    else:
+        raise FFEngineError(f"data must be file names or ase.Atoms, got {type(source).__name__}")
+
+
+def _values(atoms: Atoms) -> dict[str, Any]:
+    """ASE moves some keys, such as ``energy``, from a frame's info to its calculator."""
+    return getattr(atoms.calc, "results", {}) | atoms.info
+
+
+def _number(value: Any) -> float | None:
+    try:
+        number = float(np.asarray(value).item())
+    except (TypeError, ValueError):
+        return None
+    return number if np.isfinite(number) else None
+
+
+def split(dataset: Dataset, fraction: float, seed: int) -> tuple[Dataset, Dataset]:
+    """Training frames, and random validation frames that leave every element in training."""
+    elements = [elements_of(frame.atoms) for frame in dataset]
+    left, aside = Counter(number for each in elements for number in each), set()
+    count = round(fraction * len(dataset)) if len(dataset) >= FEWEST_FRAMES_TO_SPLIT else 0
+    for index in np.random.default_rng(seed).permutation(len(dataset)):
+        if len(aside) < count and all(left[number] > 1 for number in elements[index]):
+            aside.add(index)
+            left.subtract(elements[index])
+    return dataset[[i for i in range(len(dataset)) if i not in aside]], dataset[sorted(aside)]
+
+
+@dataclass
+class PropertyErrors(Residuals):
+    """The loss is the weighted mean absolute error, in units of each target's spread."""
+
+    dataset: Dataset
+
+    @classmethod
+    def of(cls, model: Any, dataset: Dataset, frames: np.ndarray) -> PropertyErrors:
+        part, labels = dataset[frames], {}
+        output = model.predict_frames(part.structures, [frame.name for frame in part]).double().numpy(force=True)
+        weights = np.array([frame.weight for frame in part])
+        weights /= (weights.sum() or 1.0) * output.shape[1]
+        for key, predicted, spread in zip(model.config.targets, output.T, model.target_std.tolist(), strict=True):
+            reference = np.array([frame.labels[key].item() for frame in part])
+            labels[key] = Compared(reference, predicted - reference, weights / spread, frames)
+        return cls(frames, labels, dataset)
+
+    def unit(self, label: str) -> str:
+        return "as given"
+
+    def identify(self, item: int) -> tuple[str, str]:
+        return self.dataset[item].name, self.dataset[item].atoms.get_chemical_formula()
+
+    def mae(self) -> dict[str, float]:
+        return {label: float(np.abs(compared.error).mean()) for label, compared in self.labels.items()}
+
+    def describe(self) -> str:
+        return ", ".join(f"{label} MAE {value:.4g}" for label, value in self.mae().items())
+
+    def loss_by_frame(self) -> np.ndarray:
+        size = self.frames.max() + 1
+        return sum(
+            (np.bincount(x.frame, x.weight * np.abs(x.error), size) for x in self.labels.values()), np.zeros(size)
+        )
+
+    def metrics(self) -> dict[str, float]:
+        """``mae`` and ``rmse`` are means over the targets."""
+        means = {"mae": self.mae(), "rmse": self.rmse()}
+        return super().metrics() | {name: float(np.mean(list(values.values()))) for name, values in means.items()}
