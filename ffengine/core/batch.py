@@ -47,9 +47,11 @@ class Batch:
         sizes = np.array([len(atoms) for atoms in frames])
         if not sizes.all():
             raise FFEngineError(f"{names[int(sizes.argmin())]} has no atoms")
+        positions = np.concatenate([atoms.positions for atoms in frames])
+        cells = np.array([atoms.cell.array for atoms in frames])
         batch = cls(
-            positions=torch.as_tensor(np.concatenate([atoms.positions for atoms in frames]), device=device),
-            cells=torch.as_tensor(np.array([atoms.cell.array for atoms in frames]), device=device),
+            positions=torch.as_tensor(positions, device=device),
+            cells=torch.as_tensor(cells, device=device),
             structure=torch.as_tensor(np.repeat(np.arange(len(frames)), sizes), device=device),
             numbers=np.concatenate([atoms.numbers for atoms in frames]),
             starts=np.concatenate([[0], np.cumsum(sizes)]),
@@ -59,7 +61,25 @@ class Batch:
             names=names,
             skin=skin,
         )
-        batch._check_geometry()
+        batch._check_geometry(positions, cells)
+        return batch
+
+    def moved(self, atoms: Atoms) -> Batch:
+        """This batch of one structure, with its cache, for the same atoms in other places or with another charge."""
+        device, cells = self.positions.device, atoms.cell.array[None]
+        batch = self.with_fields(
+            positions=torch.as_tensor(atoms.positions, device=device),
+            cells=torch.as_tensor(cells, device=device),
+            total_charge=np.array([total_charge(atoms, self.names[0])]),
+            frames=[atoms],
+        )
+        batch._check_geometry(atoms.positions, cells)
+        return batch
+
+    def with_fields(self, **fields: Any) -> Batch:
+        """As ``dataclasses.replace``, in a tenth of its time."""
+        batch = object.__new__(Batch)
+        vars(batch).update(vars(self), **fields)
         return batch
 
     @property
@@ -79,8 +99,7 @@ class Batch:
         listed = " and ".join(str(atom - self.starts[structure]) for atom in sorted(atoms))
         return f"{self.names[structure]}, atom{'s' * (len(atoms) > 1)} {listed}"
 
-    def _check_geometry(self) -> None:
-        positions, cells = self.positions.numpy(force=True), self.cells.numpy(force=True)
+    def _check_geometry(self, positions: np.ndarray, cells: np.ndarray) -> None:
         usable = np.abs(positions) < MAX_COORDINATE
         if not usable.all():
             atom = int(usable.all(axis=1).argmin())

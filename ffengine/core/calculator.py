@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
-from dataclasses import replace
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from ffengine.core.potential import Potential, check_finite
 from ffengine.parsers.errors import FFEngineError
 
 _NAME = "the structure"
-_GEOMETRY = {name: attrgetter(name) for name in ("positions", "numbers", "pbc")} | {"cell": attrgetter("cell.array")}
+_STATE = ("numbers", "pbc", "positions", "cell", "total_charge", "model")
 
 
 class Calculator(ase_calculator.Calculator):
@@ -35,8 +34,8 @@ class Calculator(ase_calculator.Calculator):
         self.model, self.skin = model, skin
         self._batch: Batch | None = None
         self._prediction: Prediction | None = None
-        self._model_tensors = [*model.parameters(), *model.buffers()]
-        self._model_state: tuple[Any, ...] = ()
+        self._model_tensors = [t for t in (*model.parameters(), *model.buffers()) if not t.is_inference()]
+        self._state: tuple[Any, ...] = ()
 
     def __getstate__(self) -> dict[str, Any]:
         """Copies and pickles start afresh: the last prediction holds a graph, which cannot be copied."""
@@ -45,20 +44,16 @@ class Calculator(ase_calculator.Calculator):
     def _get_name(self) -> str:
         return "ffengine"
 
-    def _current_model_state(self) -> tuple[Any, ...]:
-        """Changes with any in-place edit of a parameter."""
-        return self.model.dtype, *(0 if t.is_inference() else t._version for t in self._model_tensors)
+    def _state_of(self, atoms: Atoms) -> tuple[Any, ...]:
+        """What results depend on, in the order of ``_STATE``. A tensor's version changes with any in-place edit."""
+        arrays = (atoms.numbers, atoms.pbc, atoms.positions, atoms.cell.array)
+        model = [self.model.dtype, *[tensor._version for tensor in self._model_tensors]]
+        return *[array.tobytes() for array in arrays], total_charge(atoms, _NAME), model
 
     def check_state(self, atoms: Atoms, tol: float = 0.0) -> list[str]:
-        known = self.atoms
-        if known is None or self._batch is None:
+        if self.atoms is None or self._batch is None:
             return list(ase_calculator.all_changes)
-        changes = [name for name, read in _GEOMETRY.items() if read(known).tobytes() != read(atoms).tobytes()]
-        if total_charge(atoms, _NAME) != self._batch.total_charge[0]:
-            changes.append("total_charge")
-        if self._current_model_state() != self._model_state:
-            changes.append("model")
-        return changes
+        return [name for name, old, new in zip(_STATE, self._state, self._state_of(atoms), strict=True) if old != new]
 
     def calculate(
         self,
@@ -79,18 +74,27 @@ class Calculator(ase_calculator.Calculator):
                 self.results["energies"] = prediction.energy.per_atom_terms(prediction.batch).sum(1).numpy(force=True)
 
     def _evaluate(self, atoms: Atoms) -> None:
-        atoms, last = atoms.copy(), self._batch
+        atoms, state, last = _snapshot(atoms), self._state_of(atoms), self._batch
         self._prediction = None  # frees its buffers for the next one
-        batch = Batch.from_atoms([atoms], [_NAME], self.model.device, self.skin)
-        if last is not None and np.array_equal(last.numbers, batch.numbers) and np.array_equal(last.pbc, batch.pbc):
-            batch = replace(batch, cache=last.cache)
-        self._batch, self.atoms, self._model_state = batch, atoms, self._current_model_state()
+        if last is not None and state[:2] == self._state[:2]:
+            batch = last.moved(atoms)
+        else:
+            batch = Batch.from_atoms([atoms], [_NAME], self.model.device, self.skin)
+        self._batch, self.atoms, self._state = batch, atoms, state
         self._prediction = prediction = predict(self.model, batch)
         assert prediction.forces is not None
-        energy, forces = float(prediction.energy.total()), prediction.forces.numpy(force=True)
+        energy, forces = prediction.energy.total_value(), prediction.forces.numpy(force=True)
         if not np.isfinite(energy + forces.sum()):
             check_finite(batch, prediction.energy.per_atom_terms(batch), prediction.forces)
         self.results = {"energy": energy, "free_energy": energy, "forces": forces}
         if prediction.energy.charges is not None:
             charges = prediction.energy.charges.numpy(force=True).astype(float)
-            self.results.update(charges=charges, dipole=charges @ atoms.positions)
+            self.results.update(charges=charges, dipole=np.einsum("n,na", charges, atoms.positions))
+
+
+def _snapshot(atoms: Atoms) -> Atoms:
+    """A copy without the constraints, which can take longer to copy than a step to compute."""
+    if atoms.constraints:
+        atoms = copy.copy(atoms)
+        atoms.set_constraint()
+    return atoms.copy()

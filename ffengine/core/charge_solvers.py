@@ -14,6 +14,8 @@ from ffengine.core import preconditioner
 from ffengine.core.batch import Batch
 from ffengine.core.compiled import kernel
 from ffengine.core.neighbours import Neighbours
+from ffengine.core.pair_tables import Rows
+from ffengine.core.threads import LEAST_PAIRS, InParts, Team, share_of
 from ffengine.parsers.errors import FFEngineError
 
 LARGEST_DENSE = 400  # atoms in a structure
@@ -81,27 +83,28 @@ def _dense_layout(batch: Batch) -> tuple[list[tuple[Tensor, Tensor]], Tensor, Te
     return groups, batch.structure.new_tensor(row_offset[:-1]), batch.structure.new_tensor(column[:-1])
 
 
-class SparseSolver:
-    """Projected, preconditioned conjugate gradients on a half list over sites: linear in the pairs."""
+class RowSolver:
+    """Holds A as a half list over sites, so that its product with a vector is linear in the pairs."""
 
-    def __init__(
-        self,
-        batch: Batch,
-        neighbours: Neighbours,
-        rows: tuple[np.ndarray, np.ndarray, np.ndarray],
-        hardness: np.ndarray,
-        factor: preconditioner.Factor,
-    ):
-        self._batch, self._atom_of_row, self._row_of_atom = (
-            batch,
-            neighbours.atom[: batch.n_atoms],
-            neighbours.row_of_atom,
-        )
-        self._matrix, self._factor = (*rows, neighbours.row, hardness[self._atom_of_row]), factor
+    def __init__(self, batch: Batch, neighbours: Neighbours, rows: Rows, hardness: np.ndarray):
+        self._batch, self._row_of_atom = batch, neighbours.row_of_atom
+        self._atom_of_row = neighbours.atom[: batch.n_atoms]
+        self._matrix = (*rows, neighbours.row, hardness[self._atom_of_row])
 
     def multiply(self, vector: np.ndarray) -> np.ndarray:
         """A·vector"""
-        return multiply_rows(self._matrix, vector[self._atom_of_row])[self._row_of_atom]
+        with team_for(self._matrix) as n_parts:
+            return multiply_rows(self._matrix, vector[self._atom_of_row], n_parts)[self._row_of_atom]
+
+
+class SparseSolver(RowSolver):
+    """Projected, preconditioned conjugate gradients."""
+
+    def __init__(
+        self, batch: Batch, neighbours: Neighbours, rows: Rows, hardness: np.ndarray, factor: preconditioner.Factor
+    ):
+        super().__init__(batch, neighbours, rows, hardness)
+        self._factor = factor
 
     def solve(
         self, right_side: np.ndarray, totals: np.ndarray, guess: np.ndarray | None = None
@@ -110,66 +113,64 @@ class SparseSolver:
         if guess is None:  # a guess without symmetry, so that the iteration meets any unstable direction
             guess = 1e-4 * np.sin(np.arange(len(right_side)) ** 2.0)
         solution = guess[self._atom_of_row]
-        product, failed = _conjugate_gradients(
-            self._matrix, self._factor, self._batch.starts, right_side[self._atom_of_row], totals, solution
-        )
+        system = (self._matrix, self._factor, self._batch.starts, right_side[self._atom_of_row], totals)
+        with team_for(self._matrix) as n_parts:
+            product, failed = _conjugate_gradients(*system, solution, n_parts)
         if failed >= 0:
             raise UnstableChargesError(self._batch.names[failed])
         return solution[self._row_of_atom], product[self._row_of_atom]
 
 
-class Predictor:
-    """Guesses each solution from the last ones, as the mix of them that best reproduces the new positions.
-
-    For equal time steps this is a high-order extrapolation; after an optimiser's uneven steps it still holds.
-    """
-
-    DEPTH = 5
-
-    def __init__(self, n_atoms: int):
-        self._positions, self._count, self._mix = np.zeros((self.DEPTH, 3 * n_atoms)), 0, np.zeros(self.DEPTH)
-        self._solutions: dict[str, np.ndarray] = {}
-
-    def move_to(self, positions: np.ndarray) -> None:
-        known, flat = min(self._count, self.DEPTH), positions.ravel()
-        if known:
-            misses = self._positions[:known] - flat
-            overlaps = misses @ misses.T
-            overlaps.flat[:: known + 1] += 1e-11 * overlaps.trace() + 1e-20  # or solver noise grows
-            mix = np.linalg.solve(overlaps, np.ones(known))
-            self._mix[:known] = mix / mix.sum()
-        self._positions[self._count % self.DEPTH] = flat
-        self._count += 1
-
-    def guess(self, name: str) -> np.ndarray | None:
-        return self._mix @ self._solutions[name] if name in self._solutions else None
-
-    def record(self, name: str, solution: np.ndarray) -> None:
-        if name not in self._solutions:
-            self._solutions[name] = np.tile(solution, (self.DEPTH, 1))
-        self._solutions[name][(self._count - 1) % self.DEPTH] = solution
+Matrix = tuple[np.ndarray, ...]  # ``Rows``, the row of each site, and the diagonal
 
 
-Matrix = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+def team_for(matrix: Matrix) -> Team:
+    return Team(len(matrix[2]), LEAST_PAIRS)
 
 
 @kernel
-def multiply_rows(matrix: Matrix, vector: np.ndarray) -> np.ndarray:
-    row_starts, partners, couplings, row_of_site, diagonal = matrix
-    spread = np.zeros((len(row_of_site), 2))  # each site's input and output, side by side in memory
+def multiply_rows(matrix: Matrix, vector: np.ndarray, n_parts: int | None) -> np.ndarray:
+    if n_parts is None:
+        products = np.zeros((1, len(vector)))
+        _multiply_part(0, 1, *(matrix + (vector, products)))  # noqa: RUF005  (Numba cannot unpack into a tuple)
+    else:
+        products = np.zeros((n_parts, len(vector)))
+        _multiply_parts(n_parts, matrix + (vector, products))  # noqa: RUF005
+    for part in range(1, len(products)):
+        for i in range(len(vector)):
+            products[0, i] += products[part, i]
+    return products[0]
+
+
+@kernel
+def _multiply_part(
+    part: int,
+    n_parts: int,
+    row_starts: np.ndarray,
+    row_ends: np.ndarray,
+    partners: np.ndarray,
+    couplings: np.ndarray,
+    row_of_site: np.ndarray,
+    diagonal: np.ndarray,
+    vector: np.ndarray,
+    products: np.ndarray,
+) -> None:
+    spread = np.empty((len(row_of_site), 2))  # each site's input and output, side by side in memory
     for site in range(len(row_of_site)):
-        spread[site, 0] = vector[row_of_site[site]]
-    product = np.empty(len(vector))
-    for i in range(len(vector)):
+        spread[site, 0], spread[site, 1] = vector[row_of_site[site]], 0.0
+    product = products[part]
+    for i in share_of(row_starts, part, n_parts):
         own, total = vector[i], diagonal[i] * vector[i]
-        for k in range(np.uint64(row_starts[i]), np.uint64(row_starts[i + 1])):
+        for k in range(np.uint64(row_starts[i]), np.uint64(row_ends[i])):
             j, coupling = partners[k], couplings[k]
             total += coupling * spread[j, 0]
             spread[j, 1] += coupling * own
         product[i] = total
     for site in range(len(row_of_site)):
         product[row_of_site[site]] += spread[site, 1]
-    return product
+
+
+_multiply_parts = InParts(_multiply_part)
 
 
 @kernel
@@ -180,6 +181,7 @@ def _conjugate_gradients(
     right_side: np.ndarray,
     totals: np.ndarray,
     x: np.ndarray,
+    n_parts: int | None,
 ) -> tuple[np.ndarray, int]:
     """Improve ``x`` in place, all structures in step. Returns A·x, and the structure that has no minimum, or -1."""
     uniform = preconditioner.apply(factor, np.ones(len(x)))  # the direction along which a sum is corrected
@@ -189,7 +191,7 @@ def _conjugate_gradients(
         shortfall = (totals[s] - _sum(x, rows)) / _sum(uniform, rows)
         for i in rows:
             x[i] += shortfall * uniform[i]
-    product, residual = multiply_rows(matrix, x), np.empty(len(x))
+    product, residual = multiply_rows(matrix, x, n_parts), np.empty(len(x))
     for i in range(len(x)):
         residual[i] = right_side[i] - product[i]
     for _ in range(MAX_ITERATIONS):
@@ -211,7 +213,7 @@ def _conjugate_gradients(
             norms[s] = norm if largest > TOLERANCE else 0.0
         if unfinished < 0:
             return product, -1
-        image = multiply_rows(matrix, direction)
+        image = multiply_rows(matrix, direction, n_parts)
         for s in range(len(totals)):
             if norms[s] == 0:
                 continue

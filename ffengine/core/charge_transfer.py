@@ -18,10 +18,18 @@ import torch
 from torch import Tensor
 
 from ffengine.core.batch import Batch
-from ffengine.core.charge_solvers import MAX_ITERATIONS, Matrix, UnstableChargesError, multiply_rows
+from ffengine.core.charge_solvers import (
+    MAX_ITERATIONS,
+    Matrix,
+    RowSolver,
+    UnstableChargesError,
+    multiply_rows,
+    team_for,
+)
 from ffengine.core.compiled import kernel, to_array, to_tensor
 from ffengine.core.geometry import add_at
 from ffengine.core.neighbours import Neighbours
+from ffengine.core.pair_tables import Rows
 
 
 class SoftBonds(NamedTuple):
@@ -44,7 +52,7 @@ def reference_charges(batch: Batch) -> Tensor:
     return to_tensor(np.repeat(batch.total_charge / sizes, sizes), batch.positions)
 
 
-class TransferSolver:
+class TransferSolver(RowSolver):
     """Conjugate gradients on L⁺ + A, preconditioned with L, so that L⁺ is never formed.
 
     It has the interface of ``SparseSolver``; the totals are already in the right side.
@@ -54,19 +62,14 @@ class TransferSolver:
         self,
         batch: Batch,
         neighbours: Neighbours,
-        rows: tuple[np.ndarray, np.ndarray, np.ndarray],
+        rows: Rows,
         hardness: np.ndarray,
         bonds: SoftBonds,
         tolerance: float,
     ):
-        self._batch, self._tolerance, self._row_of_atom = batch, tolerance, neighbours.row_of_atom
-        self._atom_of_row = neighbours.atom[: batch.n_atoms]
-        self._matrix = (*rows, neighbours.row, hardness[self._atom_of_row])
+        super().__init__(batch, neighbours, rows, hardness)
+        self._tolerance = tolerance
         self._bonds = (self._row_of_atom[bonds.atoms.numpy(force=True)], to_array(bonds.softness))
-
-    def multiply(self, vector: np.ndarray) -> np.ndarray:
-        """A·vector"""
-        return multiply_rows(self._matrix, vector[self._atom_of_row])[self._row_of_atom]
 
     def solve(
         self, right_side: np.ndarray, totals: np.ndarray, guess: np.ndarray | None = None
@@ -76,9 +79,9 @@ class TransferSolver:
         field, reference = np.ascontiguousarray(right_side.reshape(2, n_atoms)[:, self._atom_of_row])
         # Without a guess, start without symmetry, so that the iteration meets any unstable direction.
         start = 1e-4 * np.sin(np.arange(n_atoms) ** 2.0) if guess is None else guess[n_atoms:][self._atom_of_row]
-        charges, product, failed = _conjugate_gradients(
-            self._matrix, self._bonds, self._batch.starts, field, reference, start, self._tolerance
-        )
+        system = (self._matrix, self._bonds, self._batch.starts, field, reference)
+        with team_for(self._matrix) as n_parts:
+            charges, product, failed = _conjugate_gradients(*system, start, self._tolerance, n_parts)
         if failed >= 0:
             raise UnstableChargesError(self._batch.names[failed])
         return np.stack([charges, field - product])[:, self._row_of_atom].ravel(), product[self._row_of_atom]
@@ -104,12 +107,13 @@ def _conjugate_gradients(
     reference: np.ndarray,
     potential: np.ndarray,
     tolerance: float,
+    n_parts: int | None,
 ) -> tuple[np.ndarray, np.ndarray, int]:
     """All structures in step. Returns q, A·q, and the structure that has no minimum, or -1."""
     n_rows, charges = len(field), _laplacian(bonds, potential)
     for i in range(n_rows):
         charges[i] += reference[i]
-    product, residual = multiply_rows(matrix, charges), np.empty(n_rows)
+    product, residual = multiply_rows(matrix, charges, n_parts), np.empty(n_rows)
     for i in range(n_rows):
         residual[i] = field[i] - product[i] - potential[i]
     direction, source, norms = np.zeros(n_rows), np.zeros(n_rows), np.full(len(starts) - 1, np.inf)
@@ -128,7 +132,7 @@ def _conjugate_gradients(
             norms[s], unfinished = norm, s
         if unfinished < 0:
             break
-        image = multiply_rows(matrix, direction)
+        image = multiply_rows(matrix, direction, n_parts)
         for s in range(len(norms)):
             if norms[s] == 0:
                 continue

@@ -1,17 +1,37 @@
 """How CPU kernels are compiled, and how arrays cross between them and torch."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
 
 
-def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+class Kernel:
+    def __init__(self, function: Callable[..., Any]):
+        self.function = function
+
+    @cached_property
+    def compiled(self) -> Any:
+        import numba  # it takes longer to load than a force field, and exporting one needs none of it
+
+        flags = {"contract", "reassoc", "arcp"}
+        return numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=flags)(self.function)
+
+    def __call__(self, *args: Any) -> Any:
+        return self.compiled(*args)
+
+    @property
+    def _numba_type_(self) -> Any:
+        """Lets one kernel call another."""
+        return self.compiled._numba_type_
+
+
+def kernel(function: Callable[..., Any]) -> Kernel:
     """Compile with Numba on first use and cache on disk. Sums may be reordered; NaN and infinity stay visible."""
-    return numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "arcp"})(function)
+    return Kernel(function)
 
 
 def to_array(tensor: Tensor) -> np.ndarray:

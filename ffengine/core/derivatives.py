@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 from ffengine.core.batch import Batch
 from ffengine.core.energy import Energy
@@ -53,10 +57,45 @@ def predict(
     """
     positions, cells = (x.detach().requires_grad_(derivatives) for x in (batch.positions, batch.cells))
     with torch.set_grad_enabled(derivatives or differentiable):
-        energy = potential(replace(batch, positions=positions, cells=cells, first_order=not differentiable))
+        energy = potential(batch.with_fields(positions=positions, cells=cells, first_order=not differentiable))
         if not derivatives:
             return Prediction(batch, energy)
+        terms = [term.values for term in energy.terms.values() if term.values.requires_grad]
         gradient, cell_gradient = torch.autograd.grad(
-            energy.total(), (positions, cells), create_graph=differentiable, materialize_grads=True
+            terms,
+            (positions, cells),
+            [_ones(values.shape, values.dtype, values.device) for values in terms],
+            create_graph=differentiable,
+            materialize_grads=True,
         )
         return Prediction(batch, energy, -gradient, cell_gradient)
+
+
+@lru_cache(64)
+def _ones(shape: torch.Size, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """The gradient of a sum, which is then never taken."""
+    with torch.inference_mode(False):
+        return torch.ones((), dtype=dtype, device=device).expand(shape)
+
+
+def with_gradients(values: np.ndarray, *gradients: tuple[Tensor, np.ndarray]) -> Tensor:
+    """Energies from a compiled loop, given the gradient of their sum by each tensor that they depend on.
+
+    This is all that a ``first_order`` batch asks for, so the values must enter the total with equal weights.
+    """
+    return _KnownGradients.apply(values, [gradient for _, gradient in gradients], *(tensor for tensor, _ in gradients))
+
+
+class _KnownGradients(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, values: np.ndarray, gradients: list[np.ndarray], *inputs: Tensor) -> Tensor:
+        ctx.gradients = gradients
+        return torch.from_numpy(values)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, weights: Tensor) -> Any:
+        weight, most = weights.numpy().min(), weights.numpy().max()
+        if weight != most:
+            raise RuntimeError("a first_order batch gives the gradient of the whole energy only")
+        return None, None, *[torch.from_numpy(weight * gradient) for gradient in ctx.gradients]

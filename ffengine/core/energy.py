@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -37,6 +38,13 @@ class Energy:
     def total(self) -> Tensor:
         """The energy of the whole batch."""
         return torch.cat([term.values for term in self.terms.values()]).sum(dtype=torch.float64)
+
+    def total_value(self) -> float:
+        """``total`` as a number. On the CPU, torch would start its threads for it."""
+        values = [term.values for term in self.terms.values()]
+        if not values[0].is_cpu:
+            return self.total().item()
+        return float(np.concatenate([each.numpy(force=True) for each in values]).sum(dtype=float))
 
     def per_atom_terms(self, batch: Batch) -> Tensor:
         """[atoms, terms]"""

@@ -13,7 +13,6 @@ import numpy as np
 import torch
 from ase import units
 from ase.geometry import complete_cell, minkowski_reduce
-from scipy.fft import next_fast_len
 from torch import Tensor
 
 from ffengine.core import mesh
@@ -41,11 +40,11 @@ class Ewald:
 
     def screened(self, distance: Tensor) -> Tensor:
         """erfc(αr)/r in eV/e²: the real-space part of a pair."""
-        return COULOMB * torch.erfc(self.alpha * distance) / distance
+        return COULOMB * (self.alpha * distance).erfc() / distance
 
     def smooth(self, distance: Tensor) -> Tensor:
         """erf(αr)/r in eV/e²: what ``long_range`` holds of a pair, to be subtracted if that pair is excluded."""
-        return COULOMB * torch.erf(self.alpha * distance) / distance
+        return COULOMB / distance - self.screened(distance)
 
     def long_range(self, batch: Batch, charges: Tensor) -> Tensor:
         """The reciprocal, self and background energies per atom, eV; zero in structures that are not periodic.
@@ -119,7 +118,7 @@ class _Plan:
                 f"{name}: the Ewald mesh would have {counts.prod():.2g} points, over {MAX_MESH_POINTS:.2g}. "
                 "Use a smaller cell, a longer cutoff or a larger ewald_tolerance, or set pbc to False for a molecule."
             )
-        self.mesh = mesh.Mesh(tuple(next_fast_len(int(count), real=True) for count in counts))
+        self.mesh = mesh.Mesh(counts)
 
     def suits(self, positions: np.ndarray, cell: np.ndarray) -> bool:
         same_cell = np.abs(cell - self._cell).max() <= _REPLAN * np.abs(self._cell).max()

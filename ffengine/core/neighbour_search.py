@@ -7,6 +7,7 @@ from ffengine.core.compiled import kernel
 _BITS = 14  # per axis of a key: [image flag | structure | x | y | z]
 _IMAGE_FLAG = 1 << 62
 _SPAN = 2  # bins per cutoff
+_MIDDLE = 2 ** (_BITS - 1) + 0.5  # where a structure's first atom lies
 
 
 @kernel
@@ -33,10 +34,31 @@ def images(fractions: np.ndarray, reach: np.ndarray) -> tuple[np.ndarray, np.nda
     return atom, shift
 
 
-def bin_keys(offsets: np.ndarray, structure: np.ndarray, is_image: np.ndarray, reach: float) -> np.ndarray:
-    """Keys that sort sites by kind, structure and bin. Sites beyond the key's range share its outermost bins."""
-    bins = np.clip(np.rint(offsets * (_SPAN / reach)) + 2 ** (_BITS - 1), _SPAN, 2**_BITS - 2 * _SPAN).astype(np.int64)
-    return is_image * _IMAGE_FLAG + (structure << 3 * _BITS) + bins @ (1 << _BITS * np.arange(2, -1, -1))
+@kernel
+def bin_keys(
+    offsets: np.ndarray, structure: np.ndarray, is_image: np.ndarray, reach: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Keys that sort sites by kind, structure and bin, and the eighth of its bin that each site lies in.
+
+    Sites beyond the key's range share its outermost bins.
+    """
+    keys, corners = np.empty(len(offsets), np.int64), np.zeros(len(offsets), np.uint8)
+    for site in range(len(offsets)):
+        key = structure[site]
+        for axis in range(3):
+            place = min(max(offsets[site, axis] * (_SPAN / reach) + _MIDDLE, _SPAN), 2**_BITS - 2 * _SPAN)
+            key, corners[site] = (key << _BITS) + int(place), 2 * corners[site] + int(2 * place) % 2
+        keys[site] = key + is_image[site] * _IMAGE_FLAG
+    return keys, corners
+
+
+@kernel
+def longest_move(before: np.ndarray, after: np.ndarray) -> float:
+    most = 0.0
+    for i in range(len(before)):
+        x, y, z = after[i, 0] - before[i, 0], after[i, 1] - before[i, 1], after[i, 2] - before[i, 2]
+        most = max(most, x * x + y * y + z * z)
+    return np.sqrt(most)
 
 
 @kernel

@@ -11,13 +11,13 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
-import torch
 from ase.geometry import minkowski_reduce
 from torch import Tensor
 
 from ffengine.core import neighbour_search
 from ffengine.core.batch import Batch
-from ffengine.core.compiled import to_array, to_tensor
+from ffengine.core.compiled import to_array
+from ffengine.core.images import Images
 from ffengine.parsers.errors import FFEngineError
 
 COINCIDENT = 1e-3  # Å; points closer than this are one point
@@ -45,10 +45,9 @@ class Neighbours:
         self.row = self.row_of_atom[self.atom].astype(np.uint32)  # the row of each site's atom
         self.cache: dict[Hashable, Any] = {}  # for what stays valid as long as this list does
         shift = np.einsum("sa,sab->sb", shift, reduction[structure])[order]
-        self._built_points = points[order]
+        self.built_points = points[order]
         self._spare: list[Buffers] = []
-        self._atom_tensor = to_tensor(self.atom, batch.positions)
-        self._shift = to_tensor(shift, batch.positions) if shift.any() else None
+        self._images = Images(batch, self.atom, shift)
 
     @classmethod
     def of(cls, batch: Batch, cutoff: float) -> Neighbours:
@@ -62,29 +61,26 @@ class Neighbours:
     def covers(self, batch: Batch) -> bool:
         """A pair at distance r is now at least s·r − 2d apart: s is the least stretch, d the most non-affine move."""
         cells, expected, stretch = to_array(batch.cells), self._positions, 1.0
-        if not np.array_equal(cells, self._cells):
+        if cells.tobytes() != self._cells.tobytes():
             deformation = np.eye(3) + self._duals @ ((cells - self._cells) * batch.pbc[:, :, None])
             expected = np.einsum("na,nab->nb", expected, deformation[batch.structure.numpy(force=True)])
             stretch = min(1.0, np.linalg.svd(deformation, compute_uv=False).min())
-        moves = to_array(batch.positions) - expected
-        longest_move = np.sqrt(np.einsum("na,na->n", moves, moves).max())
+        longest_move = neighbour_search.longest_move(expected, to_array(batch.positions))
         return bool(stretch * (self.cutoff + self.skin) - 2 * longest_move >= self.cutoff)
 
     def sites(self, batch: Batch) -> Tensor:
         """Site positions, [sites, 3], differentiable in the batch's positions and cells."""
-        sites = batch.positions.index_select(0, self._atom_tensor)
-        if self._shift is None:
-            return sites
-        if batch.n_structures == 1:
-            return torch.addmm(sites, self._shift, batch.cells.squeeze(0))
-        cells = batch.cells.index_select(0, batch.structure[self._atom_tensor])
-        return sites + (self._shift[:, :, None] * cells).sum(1)
+        return self._images.positions(batch)
 
     def borrow(self, owner: object, allocate: Callable[[], Buffers]) -> Buffers:
         """Arrays that return to this list when ``owner`` is gone: fresh memory of this size is slow to touch."""
         buffers = self._spare.pop() if self._spare else allocate()
         weakref.finalize(owner, self._spare.append, buffers)
         return buffers
+
+    def within_cutoff(self, batch: Batch, sites: Tensor) -> np.ndarray:
+        """The pairs of sites, [2, pairs], without those that are only in the skin."""
+        return self.select(batch, sites, np.zeros_like(batch.numbers), np.full((1, 1), self.cutoff))
 
     def select(
         self, batch: Batch, sites: Tensor, kinds: np.ndarray, cutoffs: np.ndarray, limits: np.ndarray | None = None
@@ -100,7 +96,7 @@ class Neighbours:
             key = (limits.tobytes(), kinds.tobytes())
             if key not in self.cache:
                 reach = np.where(limits > 0, limits + self.skin, 0.0)
-                self.cache[key] = neighbour_search.narrow(*rows, self._built_points, site_kinds, reach)[:2]
+                self.cache[key] = neighbour_search.narrow(*rows, self.built_points, site_kinds, reach)[:2]
             rows = self.cache[key]
         row_starts, partners, closest = neighbour_search.narrow(*rows, to_array(sites), site_kinds, cutoffs)
         if closest[0] < COINCIDENT:
@@ -149,8 +145,8 @@ def _search(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The order that sorts sites into bins, and the rows of the half list in that order."""
     is_image = np.arange(len(points)) >= batch.n_atoms
-    keys = neighbour_search.bin_keys(points - points[batch.starts[structure]], structure, is_image, reach)
-    order = np.argsort(keys, kind="stable")
+    keys, corners = neighbour_search.bin_keys(points - points[batch.starts[structure]], structure, is_image, reach)
+    order = np.lexsort((corners, keys))
     most_partners = int(MAX_DENSITY * 4 / 3 * np.pi * reach**3) + 100
     row_starts, partners, crowded = neighbour_search.half_list(
         np.ascontiguousarray(points[order].T), keys[order], batch.n_atoms, reach, most_partners

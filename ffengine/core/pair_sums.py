@@ -21,14 +21,15 @@ from torch.autograd.function import once_differentiable
 
 from ffengine.core import preconditioner
 from ffengine.core.batch import Batch
-from ffengine.core.charge_solvers import LARGEST_DENSE, DenseSolver, Predictor, SparseSolver
+from ffengine.core.charge_solvers import LARGEST_DENSE, DenseSolver, SparseSolver
 from ffengine.core.charge_transfer import SoftBonds, TransferSolver, reference_charges
 from ffengine.core.compiled import to_array, to_tensor
 from ffengine.core.energy import Term
 from ffengine.core.fusion import fused
 from ffengine.core.geometry import add_at, take
 from ffengine.core.neighbours import Neighbours
-from ffengine.core.pair_tables import TabulatedPairs
+from ffengine.core.pair_tables import Rows, TabulatedPairs
+from ffengine.core.predictor import Predictor
 
 TRANSFER_TOLERANCE, DIRECT_TRANSFER_TOLERANCE = 2e-8, 1e-10  # e; the largest residual of q − L u = q₀
 
@@ -73,7 +74,7 @@ def pair_sums(
 
 
 def _sparse_solver(
-    batch: Batch, neighbours: Neighbours, sites: Tensor, source: PairSource, rows: Any, equilibration: Equilibration
+    batch: Batch, neighbours: Neighbours, sites: Tensor, source: PairSource, rows: Rows, equilibration: Equilibration
 ) -> SparseSolver | TransferSolver:
     hardness = to_array(equilibration.hardness)
     if equilibration.soft_bonds is not None:
@@ -88,7 +89,7 @@ def _sparse_solver(
 def _direct_sums(
     batch: Batch, neighbours: Neighbours, sites: Tensor, source: PairSource, equilibration: Equilibration | None
 ) -> PairSums:
-    site_pairs = neighbours.select(batch, sites, np.zeros_like(batch.numbers), np.full((1, 1), neighbours.cutoff))
+    site_pairs = neighbours.within_cutoff(batch, sites)
     atom_pairs = neighbours.atom[site_pairs]
     pairs, indices = to_tensor(atom_pairs, sites), (to_tensor(site_pairs, sites), atom_pairs)
     energies, couplings = source.formula(sites.T, *indices)
@@ -101,7 +102,7 @@ def _direct_sums(
         solve = DenseSolver(batch, pairs, couplings.detach(), hardness.detach()).solve
     else:
         row_starts = np.searchsorted(site_pairs[0], np.arange(batch.n_atoms + 1))
-        rows = (row_starts, site_pairs[1].astype(np.uint32), to_array(couplings))
+        rows = Rows(row_starts, row_starts[1:], site_pairs[1].astype(np.uint32), to_array(couplings))
         solver = _sparse_solver(batch, neighbours, sites, source, rows, equilibration)
 
         def solve(right_side: Tensor, totals: Tensor) -> Tensor:
@@ -160,8 +161,8 @@ class _TabulatedSums(torch.autograd.Function):
         solution, potential = np.zeros((2, batch.n_atoms))
         ctx.pairs, ctx.atom, ctx.adjoint = pairs, neighbours.atom, None
         if equilibration is not None:
-            hardness, rows = to_array(equilibration.hardness), (pairs.row_starts, pairs.partners, pairs.couplings)
-            solver = _sparse_solver(batch, neighbours, sites, source, rows, equilibration)
+            hardness = to_array(equilibration.hardness)
+            solver = _sparse_solver(batch, neighbours, sites, source, pairs.rows, equilibration)
             key = (Predictor, type(solver))
             predictor = batch.cache.get(key) or batch.cache.setdefault(key, Predictor(batch.n_atoms))
             predictor.move_to(to_array(batch.positions))

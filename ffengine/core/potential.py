@@ -12,6 +12,7 @@ from ase.data import chemical_symbols
 from torch import Tensor
 
 from ffengine.core.batch import Batch, chunks, frame_names
+from ffengine.core.compiled import to_tensor
 from ffengine.core.derivatives import Prediction, predict
 from ffengine.core.energy import Energy, Term
 from ffengine.parsers.errors import FFEngineError
@@ -38,7 +39,7 @@ class Potential(torch.nn.Module):
 
     def forward(self, batch: Batch) -> Energy:
         energy = self.interactions(batch)
-        energy.terms["offset"] = Term(self.offsets[torch.as_tensor(batch.numbers)])
+        energy.terms["offset"] = Term(self.offsets.index_select(0, to_tensor(batch.numbers, self.offsets)))
         return energy
 
     def energy_groups(self, frames: Sequence[Atoms]) -> list[Hashable] | None:

@@ -29,24 +29,28 @@ def _quad(builder: Any, vector: Any) -> Any:
     return cgutils.pack_array(builder, [builder.extract_element(vector, ir.IntType(32)(lane)) for lane in range(4)])
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, args[0]).data
-    index = context.cast(builder, args[1], signature.args[1], types.intp)
-    return builder.gep(builder.bitcast(data, _VECTOR.as_pointer()), [index])
+def _access(step: int) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """Functions that load and store the quad ``step`` × index doubles into a contiguous array."""
+
+    def address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, args[0]).data
+        index = context.cast(builder, args[1], signature.args[1], types.intp)
+        return builder.bitcast(builder.gep(data, [builder.mul(index, index.type(step))]), _VECTOR.as_pointer())
+
+    def load(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _quad(builder, builder.load(address(context, builder, signature, args), align=8))
+
+    def store(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(_vector(builder, args[2]), address(context, builder, signature, args), align=8)
+
+    return (
+        _intrinsic(lambda typing, array, index: (_QUAD(array, index), load)),
+        _intrinsic(lambda typing, array, index, quad: (types.void(array, index, quad), store)),
+    )
 
 
-@_intrinsic
-def load(typing: Any, array: Any, index: Any) -> Any:
-    """Quad number ``index`` of a contiguous float64 array."""
-    return _QUAD(array, index), lambda *call: _quad(call[1], call[1].load(_address(*call), align=8))
-
-
-@_intrinsic
-def store(typing: Any, array: Any, index: Any, quad: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(_vector(builder, args[2]), _address(context, builder, signature, args), align=8)
-
-    return types.void(array, index, quad), generate
+load, store = _access(4)
+load_at, store_at = _access(1)
 
 
 def _arithmetic(instruction: str) -> Callable[..., Any]:

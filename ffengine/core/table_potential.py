@@ -101,6 +101,10 @@ class TablePotential(Potential):
         values = torch.nn.functional.pad(values if values.dim() == 3 else values[None], (0, 0, 0, 1))
         return dict(zip(self.loaded[table].columns, values[:, torch.as_tensor(rows)].unbind(2), strict=True))
 
+    def fingerprint(self) -> list[bytes]:
+        """Equal for equal values of the tables, however they were edited."""
+        return [table.numpy(force=True).tobytes() for table in self.tables._parameters.values() if table is not None]
+
     def _float64_tensors(self) -> list[Tensor]:
         return [*super()._float64_tensors(), *self.tables.values()]
 

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from ase import Atoms
 from torch import Tensor
 
 from ffengine.core.batch import Batch
-from ffengine.core.compiled import to_array, to_tensor
+from ffengine.core.compiled import kernel, to_array
+from ffengine.core.images import Images
+from ffengine.core.neighbour_search import squared_distance
 from ffengine.core.neighbours import COINCIDENT
+from ffengine.core.potential import ATOMS_PER_BATCH
 from ffengine.opls.assignment import Assignment, TypedStructure
+from ffengine.opls.frames import located, stated, type_frames
 from ffengine.opls.lookup import FORMULA_KINDS, LENNARD_JONES, Parameters
 from ffengine.opls.molecules import CACHED_MOLECULES
 from ffengine.opls.perception import GIVE_BONDS, OVERLAP, periodic_basis
@@ -24,6 +28,7 @@ from ffengine.parsers.errors import FFEngineError
 
 WIDTHS = {"quadratic_bond": 2, "quadratic_angle": 3, "torsion_opls": 4, "improper_opls": 4, LENNARD_JONES: 1}
 MAX_STRETCH, MAX_RIGID_ERROR = 0.75, 0.35  # Å
+REACTIVE = "reactive atoms"  # the key in a batch's cache of a mask of atoms whose bonds to each other may break
 
 
 class Listed(NamedTuple):
@@ -55,34 +60,32 @@ def _lists_of(assignment: Assignment) -> dict[str | Parameters, Listed]:
     return lists
 
 
-def located(error: FFEngineError, name: str) -> FFEngineError:
-    """An error about a structure, with the structure's name in front."""
-    text = str(error).removeprefix("the structure")
-    return FFEngineError(f"{name}{'' if text[0] == ' ' else ', ' if text.startswith('atom') else ': '}{text}")
-
-
-def type_frames(typer: Typer, frames: Sequence[Atoms], names: Sequence[str]) -> list[TypedStructure]:
-    typed = []
-    for atoms, name in zip(frames, names, strict=True):
-        try:
-            typed.append(typer(atoms))
-        except FFEngineError as error:
-            raise located(error, name) from None
-    return typed
-
-
-def stated(atoms: Atoms) -> tuple[str, ...]:
-    """What a frame says of its molecules."""
-    return tuple(str(atoms.info.get(key)) for key in ("mapped_smiles", "total_charge", "charge"))
-
-
 class Layout:
-    def __init__(self, typer: Typer, batch: Batch):
-        self.typer, self.frames, self.stated = typer, batch.frames, [stated(atoms) for atoms in batch.frames]
-        self.typed = type_frames(typer, batch.frames, batch.names)
+    _last: Layout | None = None  # of a batch of molecules; the next is often other conformers of the same
+
+    @classmethod
+    def of(cls, typer: Typer, batch: Batch) -> Layout:
+        typed, last = type_frames(typer, batch.frames, batch.names), cls._last
+        key = (typer, batch.positions.device, [id(structure.mixture) for structure in typed])
+        reusable = batch.first_order and batch.n_atoms <= ATOMS_PER_BATCH and not batch.pbc.any()
+        if reusable and last is not None and last._key == key:
+            layout = copy.copy(last)
+        else:
+            layout = cls(typed, batch, key)
+            cls._last = layout if reusable else last
+        layout.frames, layout.stated = batch.frames, [stated(atoms) for atoms in batch.frames]
+        # No energy would give these away.
+        for pair in layout.excluded.T[_lengths(to_array(batch.positions), layout.excluded) < COINCIDENT][:1]:
+            raise FFEngineError(f"{batch.locate(*pair)} are at the same place; move them apart")
+        return layout
+
+    def __init__(self, typed: list[TypedStructure], batch: Batch, key: object):
+        self.typed, self._key = typed, key
+        self.frames: Sequence[Atoms] = ()
+        self.stated: list[tuple[str, ...]] = []
         copies: dict[Assignment, list[np.ndarray]] = {}
-        for typed, start in zip(self.typed, batch.starts, strict=False):
-            for assignment, atoms in typed.groups:
+        for structure, start in zip(typed, batch.starts, strict=False):
+            for assignment, atoms in structure.groups:
                 copies.setdefault(assignment, []).append(atoms + start)
         self.groups = {assignment: np.concatenate(atoms) for assignment, atoms in copies.items()}
         self.lists = self._merged()
@@ -97,10 +100,9 @@ class Layout:
         self._bonds = np.concatenate([listed.atoms for listed in bonds], axis=1)
         self._rest = np.concatenate([np.array([row.values[0] for row in b.rows])[b.which] for b in bonds])
         self._rigid = np.arange(len(self._rest)) >= len(bonds[0].which)
-        first, second = to_array(batch.positions)[self.excluded]  # no energy would give these away
-        for pair in self.excluded.T[np.linalg.norm(second - first, axis=1) < COINCIDENT][:1]:
-            raise FFEngineError(f"{batch.locate(*pair)} are at the same place; move them apart")
-        self._shifts: Tensor | None = None
+        self._shortest = np.maximum(OVERLAP, (self._rest - MAX_RIGID_ERROR) * self._rigid)
+        self._longest = self._rest + np.where(self._rigid, MAX_RIGID_ERROR, MAX_STRETCH)
+        self._images: Images | None = None
         self.cache: dict[object, object] = {}
 
     def _merged(self) -> dict[str | Parameters, Listed]:
@@ -138,12 +140,15 @@ class Layout:
     def whole_positions(self, batch: Batch) -> Tensor:
         """The positions with every molecule in one piece. A bond that is far from its length is an error."""
         positions = self._shifted(batch)
-        if (fault := self._fault(batch, positions)) and batch.pbc.any():  # atoms may have been wrapped since
+        lengths, faulty = self._faults(positions)
+        if faulty.any() and batch.pbc.any():  # atoms may have been wrapped since
             shifts = [self._shifts_of(batch, index) for index in range(batch.n_structures)]
-            self._shifts = to_tensor(np.concatenate(shifts), positions)
-            fault = self._fault(batch, positions := self._shifted(batch))
-        if fault:
-            raise FFEngineError(fault)
+            self._images = Images(batch, np.arange(batch.n_atoms), np.concatenate(shifts))
+            lengths, faulty = self._faults(positions := self._shifted(batch))
+        if REACTIVE in batch.cache:
+            faulty &= (lengths < OVERLAP) | ~batch.cache[REACTIVE][self._bonds].all(axis=0)
+        if faulty.any():
+            raise FFEngineError(self._describe(batch, int(faulty.argmax()), lengths))
         return positions
 
     def _shifts_of(self, batch: Batch, index: int) -> np.ndarray:
@@ -156,24 +161,18 @@ class Layout:
         return whole_shifts(atoms, self.typed[index].mixture) if pbc.any() else np.zeros((len(atoms), 3))
 
     def _shifted(self, batch: Batch) -> Tensor:
-        if self._shifts is None:
-            return batch.positions
-        if batch.n_structures == 1:
-            return torch.addmm(batch.positions, self._shifts, batch.cells[0])
-        return batch.positions + (self._shifts[:, :, None] * batch.cells[batch.structure]).sum(1)
+        return batch.positions if self._images is None else self._images.positions(batch)
 
-    def _fault(self, batch: Batch, positions: Tensor) -> str | None:
-        first, second = to_array(positions).take(self._bonds, axis=0)
-        lengths = np.sqrt(np.einsum("na,na->n", second - first, second - first))
-        stretch = lengths - self._rest
-        faulty = (stretch > MAX_STRETCH) | (lengths < OVERLAP) | (self._rigid & (np.abs(stretch) > MAX_RIGID_ERROR))
-        if not faulty.any():
-            return None
-        bond = int(faulty.argmax())
+    def _faults(self, positions: Tensor) -> tuple[np.ndarray, np.ndarray]:
+        """The lengths of the bonds, and which of them cannot be right."""
+        lengths = _lengths(to_array(positions), self._bonds)
+        return lengths, (lengths < self._shortest) | (lengths > self._longest)
+
+    def _describe(self, batch: Batch, bond: int, lengths: np.ndarray) -> str:
         structure = int(batch.structure[self._bonds[0, bond]])
         if lengths[bond] < OVERLAP:
             advice = "They are at nearly the same place; move them apart"
-        elif self._rigid[bond] and stretch[bond] <= MAX_STRETCH:
+        elif self._rigid[bond] and lengths[bond] <= self._rest[bond] + MAX_STRETCH:
             advice = (
                 "The bond is rigid: before relaxing or running, call atoms.set_constraint(model.constraints(atoms))"
             )
@@ -185,3 +184,11 @@ class Layout:
             f"{batch.locate(*self._bonds[:, bond])} are bonded, but {lengths[bond]:.2f} Å apart where "
             f"{self._rest[bond]:.2f} Å is expected. {advice}."
         )
+
+
+@kernel
+def _lengths(positions: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    lengths = np.empty(pairs.shape[1])
+    for k in range(len(lengths)):
+        lengths[k] = np.sqrt(squared_distance(positions, np.uint64(pairs[0, k]), np.uint64(pairs[1, k])))
+    return lengths

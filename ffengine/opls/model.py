@@ -6,12 +6,11 @@ import copy
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from ase import Atoms
-from ase.constraints import FixBondLengths
 from torch import Tensor
 
 from ffengine.core.batch import Batch, frame_names
@@ -22,7 +21,8 @@ from ffengine.opls import ranges, terms
 from ffengine.opls.assignment import Assignment, Interaction, TypedStructure
 from ffengine.opls.field import Field
 from ffengine.opls.formulas import formula_of
-from ffengine.opls.layout import Layout, located, type_frames
+from ffengine.opls.frames import located, type_frames
+from ffengine.opls.layout import Layout
 from ffengine.opls.lookup import LENNARD_JONES, NUMERIC_KINDS, Parameters
 from ffengine.opls.nonbonded import AllPairs, PeriodicPairs
 from ffengine.opls.perception import find_bonds
@@ -34,6 +34,9 @@ from ffengine.parsers import Library
 from ffengine.parsers.errors import FFEngineError
 from ffengine.parsers.reaxff_columns import OFFSETS
 from ffengine.parsers.revision import revise
+
+if TYPE_CHECKING:
+    from ffengine.core.rigid import RigidBonds
 
 _REMARKS = 10
 
@@ -71,11 +74,8 @@ class OPLS(TablePotential):
         kept: dict[Any, Any] = layout.cache
         if "1-4" not in kept:
             kept["1-4"] = torch.as_tensor(layout.scaled, device=self.device)
-        energies = list(
-            short_range_energies(
-                points, field.atoms, bonds, angles, torsions, impropers, kept["1-4"], geometric
-            ).unbind()
-        )
+        lists = (bonds, angles, torsions, impropers, kept["1-4"])
+        energies = list(short_range_energies(points, field.atoms, *lists, geometric, summed=batch.first_order).unbind())
         for row, listed in field.terms.items():
             if isinstance(row, Parameters):
                 angle = terms.angle_in_radians(angles_of(points, listed.atoms, self.dtype))
@@ -84,7 +84,7 @@ class OPLS(TablePotential):
         periodic, distant = batch.pbc.any(axis=1), []
         if not periodic.all():
             kept[AllPairs] = kept.get(AllPairs) or AllPairs(layout, batch)
-            distant.append(kept[AllPairs].energies(points, field.atoms, geometric))
+            distant.append(kept[AllPairs].energies(points, field.atoms, geometric, batch.first_order))
         if periodic.any():
             kept[self.nonbonded] = kept.get(self.nonbonded) or PeriodicPairs(layout, batch, self.nonbonded)
             distant.append(kept[self.nonbonded].energies(batch, points, field.atoms))
@@ -105,15 +105,17 @@ class OPLS(TablePotential):
         more = [f"So are {len(estimated) - _REMARKS} more molecules."] * (len(estimated) > _REMARKS)
         return [*lines, *more, "'ffengine type' lists each estimate and its source."] if estimated else []
 
-    def constraints(self, atoms: Atoms) -> list[FixBondLengths]:
+    def constraints(self, atoms: Atoms) -> list[RigidBonds]:
         """The rigid bonds and angles of a structure, for ``atoms.set_constraint``. They add no energy."""
+        from ffengine.core.rigid import RigidBonds  # ASE's constraints load much of SciPy
+
         held = [
             (pair, distance)
             for assignment, copies in self.typer(atoms).groups
             for i, j, distance in assignment.constraints
             for pair in copies[:, [i, j]].tolist()
         ]
-        return [FixBondLengths([pair for pair, _ in held], bondlengths=[d for _, d in held])] if held else []
+        return [RigidBonds([pair for pair, _ in held], [distance for _, distance in held])] if held else []
 
     def system(self, atoms: Atoms) -> System:
         """A structure with this model's current numbers, for writing another engine's inputs."""
@@ -206,17 +208,17 @@ class OPLS(TablePotential):
             except FFEngineError as error:
                 if batch.frames is layout.frames or not _are_molecules(self.typer, batch):
                     raise error from None
-        layout = batch.cache[key] = Layout(self.typer, batch)
+        layout = batch.cache[key] = Layout.of(self.typer, batch)
         return layout, layout.whole_positions(batch)
 
     def _field(self, layout: Layout, batch: Batch) -> Field:
         """Kept from the last call while no gradient must reach the parameters and none changed."""
         if not batch.first_order:
             return Field(self, layout, batch, self.nonbonded.geometric)
-        with torch.no_grad():
-            values = torch.cat([table.view(-1) for table in self.tables.values()])
-            kept: Any = layout.cache.get(key := (Field, self.dtype))
-            if kept is None or not torch.equal(kept[0], values):
+        values = self.fingerprint()
+        kept: Any = layout.cache.get(key := (Field, self.dtype))
+        if kept is None or kept[0] != values:
+            with torch.no_grad():
                 kept = layout.cache[key] = values, Field(self, layout, batch, self.nonbonded.geometric)
         return kept[1]
 

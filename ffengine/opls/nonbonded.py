@@ -13,19 +13,18 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 from torch.utils.checkpoint import checkpoint
 
 from ffengine.core.batch import Batch, chunks
 from ffengine.core.compiled import kernel, to_array, to_tensor
 from ffengine.core.ewald import Ewald
-from ffengine.core.geometry import separations, share_among
-from ffengine.core.neighbours import COINCIDENT, Neighbours
-from ffengine.core.pair_tables import TabulatedPairs, tabulate
+from ffengine.core.fusion import compiles_for
+from ffengine.core.neighbours import Neighbours
+from ffengine.core.pair_blocks import PairBlocks
 from ffengine.opls import terms
 from ffengine.opls.layout import Layout
 from ffengine.opls.lookup import LENNARD_JONES
-from ffengine.opls.stages import pair_energies, pair_parameters
+from ffengine.opls.stages import PairFormula, excluded_energies, pair_energies
 from ffengine.opls.system import Nonbonded
 from ffengine.parsers.errors import FFEngineError
 
@@ -57,12 +56,14 @@ class AllPairs:
         left_out = self._left_out[slice(*np.searchsorted(self._left_out, [start, stop]))]
         return np.stack([np.delete(atoms, left_out - start) for atoms in (first, second)])
 
-    def energies(self, points: Tensor, atoms: Tensor, geometric: bool) -> Tensor:
+    def energies(self, points: Tensor, atoms: Tensor, geometric: bool, summed: bool) -> Tensor:
+        formula = PairFormula(geometric)
         if self._kept is not None:
-            return pair_energies(points, atoms, self._kept, geometric)
+            return pair_energies(points, self._kept, atoms, self._kept, formula, summed=summed)
 
         def of_block(rows: slice, points: Tensor, atoms: Tensor) -> Tensor:
-            return pair_energies(points, atoms, to_tensor(self._pairs(rows), points), geometric)
+            pairs = to_tensor(self._pairs(rows), points)
+            return pair_energies(points, pairs, atoms, pairs, formula)
 
         return sum(
             (checkpoint(partial(of_block, rows), points, atoms, use_reentrant=False) for rows in self._blocks),
@@ -87,57 +88,32 @@ class PeriodicPairs:
         )
         self._tails: tuple[Tensor, Tensor] | None = None
         self._neighbours: Neighbours | None = None
-        self._kinds: tuple[Tensor, np.ndarray, np.ndarray] | None = None
 
     def energies(self, batch: Batch, points: Tensor, atoms: Tensor) -> Tensor:
-        neighbours, geometric = self._list_for(batch, points), self._settings.geometric
+        neighbours, formula = self._list_for(batch, points), PairFormula(self._settings.geometric, self._ewald)
         sites = neighbours.sites(batch)
-        if batch.first_order and sites.is_cpu:
-            near = _TabulatedPairs.apply(sites, neighbours, *self._tables(atoms), to_array(atoms[2]))
+        if batch.first_order and compiles_for(sites.device):
+            if PairBlocks not in neighbours.cache:
+                neighbours.cache[PairBlocks] = PairBlocks(neighbours)
+            near = neighbours.cache[PairBlocks].energies(formula, sites, atoms)
         else:
-            site_pairs = neighbours.select(
-                batch, sites, np.zeros_like(batch.numbers), np.full((1, 1), neighbours.cutoff)
-            )
+            site_pairs = neighbours.within_cutoff(batch, sites)
             pairs = to_tensor(neighbours.atom[site_pairs], sites)
-            distance = separations(sites.T, to_tensor(site_pairs, sites), atoms.dtype)[1]
-            sigma, epsilon, charges = pair_parameters(atoms, pairs, geometric)
-            energies = terms.lennard_jones(distance, sigma, epsilon), charges * self._ewald.screened(distance)
-            near = torch.stack([share_among(energy, pairs, atoms[0]) for energy in energies])
-        distance = separations(points, self._close, atoms.dtype)[1]
-        surplus = share_among(atoms[2][self._close].prod(0) * self._ewald.smooth(distance), self._close, atoms[2])
-        return near + torch.stack([self._tail(batch, atoms), self._ewald.long_range(batch, atoms[2]) - surplus])
+            near = pair_energies(sites.T, to_tensor(site_pairs, sites), atoms, pairs, formula)
+        excluded = excluded_energies(points, atoms[2], self._close, self._ewald, summed=batch.first_order)
+        return near + torch.stack([self._tail(batch, atoms), self._ewald.long_range(batch, atoms[2]) + excluded])
 
     def _list_for(self, batch: Batch, points: Tensor) -> Neighbours:
         if self._neighbours is None or not self._neighbours.covers(batch):
             self._neighbours = None  # free the old list first
             found = Neighbours(batch, self._settings.cutoff)
-            sites = found.sites(batch).detach()
-            found.select(batch, sites, np.zeros_like(batch.numbers), np.full((1, 1), COINCIDENT))
-            lift = to_array(sites) - to_array(points.T)[found.atom]  # equal for two sites that are bonded images
+            lift = found.built_points - to_array(points.T)[found.atom]  # equal for two sites that are bonded images
             state = (found.atom, np.where(self._periodic, self._molecule, -1)[found.atom], lift)
             found.row_starts, found.partners = _without_close(
                 found.row_starts, found.partners, state, self._partners_of
             )
             self._neighbours = found
         return self._neighbours
-
-    def _tables(self, atoms: Tensor) -> tuple[np.ndarray, np.ndarray]:
-        """The kind of each atom, and the tabulated formulas; kept for as long as the parameters are."""
-        if self._kinds is None or self._kinds[0] is not atoms:
-            distinct, kinds = np.unique(to_array(atoms[:2]), axis=1, return_inverse=True)
-            shares, roots = torch.from_numpy(distinct)
-            sigma = terms.mixed_sigma(shares[:, None], shares, self._settings.geometric).flatten()
-            epsilon = torch.outer(roots, roots).flatten()
-
-            def formula(distance: Tensor, kind: Tensor) -> tuple[Tensor, Tensor]:
-                return terms.lennard_jones(distance, sigma[kind], epsilon[kind]), self._ewald.screened(distance)
-
-            self._kinds = (
-                atoms,
-                kinds,
-                tabulate(formula, np.arange(len(sigma)).reshape(len(roots), -1), self._settings.cutoff),
-            )
-        return self._kinds[1:]
 
     def _tail(self, batch: Batch, atoms: Tensor) -> Tensor:
         """The Lennard-Jones energy beyond the cutoff in a uniform fluid; slabs and wires have none."""
@@ -170,35 +146,6 @@ def _types(layout: Layout, batch: Batch) -> tuple[np.ndarray, ...]:
     return of_atom, typical, counts, np.hstack(pairs)
 
 
-class _TabulatedPairs(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, sites: Tensor, neighbours: Neighbours, kinds: np.ndarray, tables: np.ndarray, charges: np.ndarray
-    ) -> Tensor:
-        ctx.pairs = pairs = TabulatedPairs(neighbours, to_array(sites), kinds, tables)
-        ctx.atom, ctx.charges = neighbours.atom, charges[neighbours.atom]
-        coulomb = _potentials(pairs.row_starts, pairs.partners, pairs.couplings, ctx.charges) * ctx.charges / 2
-        return torch.from_numpy(np.stack([np.bincount(ctx.atom, values) for values in (pairs.site_energies, coulomb)]))
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> Any:
-        dispersion, coulomb = to_array(gradient).take(ctx.atom, axis=1)
-        return torch.from_numpy(ctx.pairs.gradient(dispersion, coulomb * ctx.charges / 2, ctx.charges)), *[None] * 4
-
-
-@kernel
-def _potentials(row_starts: np.ndarray, partners: np.ndarray, couplings: np.ndarray, charges: np.ndarray) -> np.ndarray:
-    potentials = np.zeros(len(charges))
-    for i in range(len(row_starts) - 1):
-        total, own = 0.0, charges[i]
-        for k in range(np.uint64(row_starts[i]), np.uint64(row_starts[i + 1])):
-            total += couplings[k] * charges[partners[k]]
-            potentials[partners[k]] += couplings[k] * own
-        potentials[i] += total
-    return potentials
-
-
 @kernel
 def _apart(points: np.ndarray, i: int, j: int) -> float:
     return abs(points[j, 0] - points[i, 0]) + abs(points[j, 1] - points[i, 1]) + abs(points[j, 2] - points[i, 2])
@@ -214,11 +161,12 @@ def _without_close(
     for i in range(len(row_starts) - 1):
         for k in range(close_starts[atom[i]], close_starts[atom[i] + 1]):
             marked_by[close_atoms[k]] = i
-        for k in range(row_starts[i], row_starts[i + 1] if molecule[i] >= 0 else 0):
+        own = molecule[i]
+        for k in range(np.uint64(row_starts[i]), np.uint64(row_starts[i + 1] if own >= 0 else 0)):
             j = partners[k]
-            if molecule[j] == molecule[i] and marked_by[atom[j]] == i and _apart(lift, i, j) < 0.1:
+            if molecule[j] == own and marked_by[atom[j]] == i and _apart(lift, i, j) < 0.1:
                 continue
-            partners[count] = j
+            partners[np.uint64(count)] = j
             count += 1
         kept_starts[i + 1] = count
     return kept_starts, partners[:count]

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
-from ffengine.core.ewald import COULOMB
+from ffengine.core.ewald import COULOMB, Ewald
 from ffengine.core.fusion import fused
 from ffengine.core.geometry import Angles, angles_between, dot, separations, share_among, take
 from ffengine.opls import terms
@@ -31,23 +33,34 @@ def _dihedral_cosines(points: Tensor, chain: Tensor, dtype: torch.dtype) -> Tens
     return dot(angles_between(first, axis).normal, angles_between(axis, last).normal)
 
 
-def pair_parameters(atoms: Tensor, pairs: Tensor, geometric: bool) -> tuple[Tensor, Tensor, Tensor]:
-    """σ, ε and the product of the charges."""
-    first, second = take(atoms, pairs).unbind(1)
-    return terms.mixed_sigma(first[0], second[0], geometric), first[1] * second[1], first[2] * second[2]
+class PairFormula(NamedTuple):
+    """The Lennard-Jones and Coulomb energies of two atoms, given their rows of ``Field.atoms``."""
+
+    geometric: bool
+    ewald: Ewald | None = None  # if given, only the real-space part of the Coulomb energy
+
+    def __call__(self, distance: Tensor, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+        sigma = terms.mixed_sigma(first[0], second[0], self.geometric)
+        coupling = COULOMB / distance if self.ewald is None else self.ewald.screened(distance)
+        return terms.lennard_jones(distance, sigma, first[1] * second[1]), first[2] * second[2] * coupling
 
 
-def _unscreened(points: Tensor, atoms: Tensor, pairs: Tensor, geometric: bool) -> list[Tensor]:
-    distance = separations(points, pairs, atoms.dtype)[1]
-    sigma, epsilon, charges = pair_parameters(atoms, pairs, geometric)
-    energies = terms.lennard_jones(distance, sigma, epsilon), COULOMB * charges / distance
+def _pair_energies(points: Tensor, sites: Tensor, atoms: Tensor, pairs: Tensor, formula: PairFormula) -> list[Tensor]:
+    energies = formula(separations(points, sites, atoms.dtype)[1], *take(atoms, pairs).unbind(1))
     return [share_among(energy, pairs, atoms[0]) for energy in energies]
 
 
 @fused
-def pair_energies(points: Tensor, atoms: Tensor, pairs: Tensor, geometric: bool) -> Tensor:
-    """The full Lennard-Jones and Coulomb energies of the pairs, per atom: [2, atoms]."""
-    return torch.stack(_unscreened(points, atoms, pairs, geometric))
+def pair_energies(points: Tensor, sites: Tensor, atoms: Tensor, pairs: Tensor, formula: PairFormula) -> Tensor:
+    """The energies per atom, [2, atoms], of ``pairs`` of atoms that lie at these ``sites``."""
+    return torch.stack(_pair_energies(points, sites, atoms, pairs, formula))
+
+
+@fused
+def excluded_energies(points: Tensor, charges: Tensor, pairs: Tensor, ewald: Ewald) -> Tensor:
+    """Per atom, what takes these pairs out of the long-range part of the Ewald sum."""
+    first, second = take(charges, pairs).unbind()
+    return share_among(-first * second * ewald.smooth(separations(points, pairs, charges.dtype)[1]), pairs, charges)
 
 
 @fused
@@ -72,4 +85,5 @@ def short_range_energies(
     )
     lists = (bonds, angles, torsions, impropers)
     bonded = [share_among(energy, listed.atoms, atoms[0]) for energy, listed in zip(energies, lists, strict=True)]
-    return torch.stack([*bonded, *(SCALE_14 * energy for energy in _unscreened(points, atoms, pairs_14, geometric))])
+    scaled = _pair_energies(points, pairs_14, atoms, pairs_14, PairFormula(geometric))
+    return torch.stack([*bonded, *(SCALE_14 * energy for energy in scaled)])

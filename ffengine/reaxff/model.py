@@ -8,7 +8,6 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from ase import Atoms
-from torch import Tensor
 
 from ffengine.core.batch import Batch
 from ffengine.core.energy import Energy, Term
@@ -48,7 +47,7 @@ class ReaxFF(TablePotential):
         self.charge_response = charge_response
         self.elements = [symbol for (symbol,) in self.loaded["atoms"].keys]
         self._data_shows_charges = False
-        self._field: tuple[object, Tensor, Field] | None = None
+        self._field: tuple[object, Field] | None = None
 
     @property
     def is_nn(self) -> bool:
@@ -115,9 +114,8 @@ class ReaxFF(TablePotential):
         make = NetworkField if self.is_nn else Field
         if not first_order:
             return make(self, layout, self.taper_radii[1], dtype)
-        with torch.no_grad():
-            key, values = (layout.symbols, dtype, self.device), torch.cat([t.view(-1) for t in self.parameters()])
-            kept = self._field
-            if kept is None or kept[0] != key or not torch.equal(kept[1], values):
-                self._field = kept = key, values, make(self, layout, self.taper_radii[1], dtype)
-        return kept[2]
+        key, kept = (layout.symbols, dtype, self.device, self.fingerprint()), self._field
+        if kept is None or kept[0] != key:
+            with torch.no_grad():
+                self._field = kept = key, make(self, layout, self.taper_radii[1], dtype)
+        return kept[1]

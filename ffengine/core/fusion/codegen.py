@@ -1,7 +1,9 @@
 """A program as LLVM assembly.
 
 The function takes one table of 64-bit words: address, row stride and item stride (in elements) of each input, then
-of each output; then, for each domain in ``domains``, its length, and the address and pitch of its buffers.
+of each output; then, for each domain in ``domains``, its length, and the address and pitch of its buffers; and last the
+distance between the threads' copies of the buffers. Its other arguments are the loop to run (-1 for all), and which
+part of how many. Parts after the first scatter into their own copies, which the caller then adds up.
 The last vector of a loop repeats the final item in its spare lanes, so no tensor is read or written past its end.
 """
 
@@ -11,15 +13,19 @@ from collections import Counter
 
 from ffengine.core.fusion.graph import Node, Program
 from ffengine.core.fusion.schedule import Loop, Write, plan
-from ffengine.core.fusion.vectors import DECLARATIONS, LANES, REAL, Block, real
+from ffengine.core.fusion.vectors import Block, Vectors
 
 ENTRY_POINT = "fused"
+LANES = 4
+
+_VECTORS = Vectors(64, LANES)
+_REAL = _VECTORS.of("double")
 
 
 class Assembly:
     def __init__(self, program: Program):
         self.program = program
-        loops, self._buffers = plan(program)
+        self.loops, self._buffers = plan(program)
         self.domains = sorted({program.graph.root(signature.domain) for signature in program.inputs})
         self.n_buffers: Counter[int] = Counter()
         self._slots: dict[Node, int] = {}
@@ -27,10 +33,18 @@ class Assembly:
             self._slots[node] = self.n_buffers[domain]
             self.n_buffers[domain] += 1
         self._cleared: set[Node] = set()
-        body = "\n".join(_LoopWriter(self, loop, f"l{number}").text for number, loop in enumerate(loops))
-        self.text = (
-            f"{DECLARATIONS}\ndeclare void @llvm.memset.p0.i64(ptr, i8, i64, i1)\n"
-            f"define void @{ENTRY_POINT}(ptr %table) nounwind {{\n{body}\nret void\n}}\n"
+        writers = [_LoopWriter(self, loop, number) for number, loop in enumerate(self.loops)]
+        self.scatters = [list(writer.scatters) for writer in writers]  # the buffers that each loop adds to
+        self.text = "\n".join(
+            [
+                _VECTORS.declarations,
+                "declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)",
+                f"define void @{ENTRY_POINT}(i64 %address, i64 %loop, i64 %part, i64 %parts) nounwind {{",
+                "%table = inttoptr i64 %address to ptr",
+                "%all = icmp slt i64 %loop, 0\n%in_copy = icmp ne i64 %part, 0",
+                *(writer.text for writer in writers),
+                "ret void\n}\n",
+            ]
         )
 
     def tensor_word(self, tensor: int) -> int:
@@ -50,13 +64,16 @@ class Assembly:
 
 
 class _LoopWriter:
-    def __init__(self, assembly: Assembly, loop: Loop, name: str):
-        self._assembly, self._before, self._body = assembly, Block(f"{name}.before"), Block(name)
+    def __init__(self, assembly: Assembly, loop: Loop, number: int):
+        name = f"l{number}"
+        self._assembly, self._before, self._body = assembly, Block(f"{name}.before", _VECTORS), Block(name, _VECTORS)
         self._values: dict[Node, str] = {}
+        self.scatters: dict[tuple[int, int], None] = {}
         body, first, length = self._body, f"%{name}.first", self._word(assembly.domain_word(loop.domain))
-        self._first, last = first, self._before.emit(f"sub i64 {length}, 1")
+        start, end = (self._start_of(part, length) for part in ("%part", self._before.emit("add i64 %part, 1")))
+        self._first, last = first, self._before.emit(f"sub i64 {end}, 1")
         items = [body.emit(f"add i64 {first}, {lane}") for lane in range(LANES)]
-        self._in_range = [body.emit(f"icmp slt i64 {item}, {length}") for item in items]
+        self._in_range = [body.emit(f"icmp slt i64 {item}, {end}") for item in items]
         self._items = [
             body.emit(f"select i1 {inside}, i64 {item}, i64 {last}")
             for inside, item in zip(self._in_range, items, strict=True)
@@ -64,21 +81,29 @@ class _LoopWriter:
         for node in loop.computed:
             self._values[node] = getattr(body, node.op)(*map(self._value, node.args))
             if assembly.buffer_of(node):
-                body.lines.append(f"store {REAL} {self._values[node]}, ptr {self._in_buffer(node)}, align 8")
+                body.lines.append(f"store {_REAL} {self._values[node]}, ptr {self._in_buffer(node)}, align 8")
         for write in loop.writes:
             self._write(write)
         self.text = "\n".join(
             [
-                f"br label %{name}.start\n{name}.start:",
+                f"%{name}.asked = icmp eq i64 %loop, {number}\n%{name}.runs = or i1 %{name}.asked, %all",
+                f"br i1 %{name}.runs, label %{name}.start, label %{name}.end\n{name}.start:",
                 *self._before.lines,
-                f"%{name}.any = icmp sgt i64 {length}, 0",
+                f"%{name}.any = icmp slt i64 {start}, {end}",
                 f"br i1 %{name}.any, label %{name}.body, label %{name}.end\n{name}.body:",
-                f"{first} = phi i64 [0, %{name}.start], [%{name}.next, %{name}.body]",
+                f"{first} = phi i64 [{start}, %{name}.start], [%{name}.next, %{name}.body]",
                 *body.lines,
-                f"%{name}.next = add i64 {first}, {LANES}\n%{name}.more = icmp slt i64 %{name}.next, {length}",
+                f"%{name}.next = add i64 {first}, {LANES}\n%{name}.more = icmp slt i64 %{name}.next, {end}",
                 f"br i1 %{name}.more, label %{name}.body, label %{name}.end\n{name}.end:",
             ]
         )
+
+    def _start_of(self, part: str, length: str) -> str:
+        """The first item of a part: the start of a vector, or the end of the loop."""
+        emit = self._before.emit
+        even = emit(f"udiv i64 {emit(f'mul i64 {length}, {part}')}, %parts")
+        item = emit(f"and i64 {emit(f'add i64 {even}, {LANES - 1}')}, {-LANES}")
+        return emit(f"select i1 {emit(f'icmp slt i64 {item}, {length}')}, i64 {item}, i64 {length}")
 
     def _word(self, word: int, kind: str = "i64") -> str:
         before = self._before
@@ -120,25 +145,25 @@ class _LoopWriter:
         for lane, address in enumerate(self._addresses(node, items)):
             number = body.emit(f"load {'i64' if is_index else 'double'}, ptr {address}")
             number = body.emit(f"sitofp i64 {number} to double") if is_index else number
-            vector = body.emit(f"insertelement {REAL} {vector}, double {number}, i32 {lane}")
+            vector = body.emit(f"insertelement {_REAL} {vector}, double {number}, i32 {lane}")
         return vector
 
     def _value(self, node: Node) -> str:
         if node.op == "constant":
-            return real(node.payload)
+            return _VECTORS.real(node.payload)
         if node.op == "input":
             return self._load(node, self._items)
         if node.op == "gather":
             return self._load(node.args[0], self._indices(node.args[1]))
-        return self._values.get(node) or self._body.emit(f"load {REAL}, ptr {self._in_buffer(node)}, align 8")
+        return self._values.get(node) or self._body.emit(f"load {_REAL}, ptr {self._in_buffer(node)}, align 8")
 
     def _write(self, write: Write) -> None:
         body, vector, target = self._body, self._value(write.value), write.target
         if target is None:
             if write.value.op == "gather":  # anything else was stored where it was computed
-                body.lines.append(f"store {REAL} {vector}, ptr {self._in_buffer(write.value)}, align 8")
+                body.lines.append(f"store {_REAL} {vector}, ptr {self._in_buffer(write.value)}, align 8")
             return
-        lanes = [body.emit(f"extractelement {REAL} {vector}, i32 {lane}") for lane in range(LANES)]
+        lanes = [body.emit(f"extractelement {_REAL} {vector}, i32 {lane}") for lane in range(LANES)]
         if not isinstance(target, Node):
             place = (len(self._assembly.program.inputs) + target[0], target[1])
             addresses = self._addresses(place, self._items)
@@ -146,17 +171,21 @@ class _LoopWriter:
             body.lines += [f"store double {x}, ptr {at}" for x, at in zip(lanes, addresses, strict=True)][::-1]
             return
         assert write.index is not None
-        domain = self._assembly.buffer_of(target)[0]  # type: ignore[index]
-        word = self._assembly.domain_word(domain)
-        if self._assembly.first_write_to(target):
-            size = self._before.emit(f"mul i64 {self._word(word + 2)}, 8")
-            self._before.lines.append(
-                f"call void @llvm.memset.p0.i64(ptr {self._buffer(target)}, i8 0, i64 {size}, i1 0)"
-            )
-        items = [  # spare lanes add to the padding after the buffer's items
-            body.emit(f"select i1 {inside}, i64 {index}, i64 {self._word(word)}")
-            for inside, index in zip(self._in_range, self._indices(write.index), strict=True)
-        ]
-        for number, address in zip(lanes, self._addresses(target, items), strict=True):
+        self._scatter(lanes, write.index, target)
+
+    def _scatter(self, lanes: list[str], index: Node, target: Node) -> None:
+        body, before, assembly = self._body, self._before, self._assembly
+        buffer = assembly.buffer_of(target)
+        assert buffer is not None
+        word, copies_word = assembly.domain_word(buffer[0]), assembly.domain_word(assembly.domains[-1]) + 3
+        offset = before.emit(f"mul i64 %part, {self._word(copies_word)}")
+        start = before.emit(f"getelementptr double, ptr {self._buffer(target)}, i64 {offset}")
+        if buffer not in self.scatters:
+            self.scatters[buffer], size = None, before.emit(f"mul i64 {self._word(word + 2)}, 8")
+            size = size if assembly.first_write_to(target) else before.emit(f"select i1 %in_copy, i64 {size}, i64 0")
+            before.lines.append(f"call void @llvm.memset.p0.i64(ptr {start}, i8 0, i64 {size}, i1 0)")
+        for number, inside, item in zip(lanes, self._in_range, self._indices(index), strict=True):
+            item = body.emit(f"select i1 {inside}, i64 {item}, i64 {self._word(word)}")  # or the buffer's padding
+            address = body.emit(f"getelementptr double, ptr {start}, i64 {item}")
             held = body.emit(f"load double, ptr {address}", reusable=False)
             body.lines.append(f"store double {body.emit(f'fadd double {held}, {number}')}, ptr {address}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property, wraps
@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 
 from ffengine.core.fusion.graph import Graph, Output, Program, Signature
-from ffengine.core.fusion.machine_code import MachineCode
 from ffengine.core.fusion.tracing import Traced
 
 Result = TypeVar("Result")
@@ -49,24 +48,26 @@ def fused(formula: Callable[..., Result]) -> Callable[..., Result]:
     @wraps(formula)
     def run(*args: Any, summed: bool = False) -> Any:
         tensors: list[Tensor] = []
-        key = tuple(_flatten(arg, tensors) for arg in args)
+        key = _flatten(args, tensors)
         if not tensors or not compiles_for(tensors[0].device):  # no tensors: called by a formula being traced
             return formula(*args)
-        if key not in kernels:
-            kernels[key] = _trace(formula, args, tensors)
-        kernel, is_single = kernels[key]
+        kernel, is_single = kernels.get(key) or kernels.setdefault(key, _trace(formula, args, tensors))
         results = kernel([tensor.double() if tensor.dtype is torch.float32 else tensor for tensor in tensors], summed)
         return results[0] if is_single else results
 
     return run
 
 
-def _flatten(arg: Any, tensors: list[Tensor]) -> Hashable:
-    """Collect an argument's tensors, and return what else there is to it."""
-    if isinstance(arg, Tensor):
-        tensors.append(arg)
-        return arg.shape[:-1], arg.dtype
-    return tuple([_flatten(part, tensors) for part in arg]) if hasattr(arg, "_fields") else arg
+def _flatten(args: tuple[Any, ...], tensors: list[Tensor]) -> Hashable:
+    """Collect the arguments' tensors, and return what else there is to them."""
+    key: list[Hashable] = []
+    for arg in args:
+        if isinstance(arg, Tensor):
+            tensors.append(arg)
+            key += arg.ndim > 1 and arg.shape[:-1], arg.dtype
+        else:
+            key.append(_flatten(arg, tensors) if hasattr(arg, "_fields") else arg)
+    return tuple(key)
 
 
 def _trace(formula: Callable[..., Any], args: tuple[Any, ...], tensors: list[Tensor]) -> tuple[_Kernel, bool]:
@@ -100,8 +101,10 @@ class _Kernel:
         self._derived: dict[Hashable, _Kernel] = {}
 
     @cached_property
-    def code(self) -> MachineCode:
-        return MachineCode(self._program)
+    def code(self) -> Callable[[Sequence[Tensor]], tuple[Tensor, ...]]:
+        from ffengine.core.fusion.execution import Executable  # LLVM is slow to load
+
+        return Executable(self._program)
 
     def __call__(self, tensors: list[Tensor], summed: bool = False) -> tuple[Tensor, ...]:
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):

@@ -5,6 +5,7 @@ A node holds one number for each item of its *domain*. Domains are named after a
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ _FOLDED = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Node:
-    """``op`` is one of: input, constant; add, sub, mul, div, neg, sqrt, exp, log, sigmoid, atan2, trunc, detach;
+    """``op`` is one of: input, constant; add, sub, mul, div, neg, sqrt, exp, log, sigmoid, erfc, atan2, trunc, detach;
     choose(a, b, x, y), which is x where a < b, else y; gather(source, index); scatter(value, index, value, ...)."""
 
     op: str
@@ -206,6 +207,8 @@ def _chain_rule(graph: Graph, node: Node, place: int, g: Node) -> Node:
             return op("div", op("mul", g, 0.5), node)
         case "sigmoid", _:
             return op("mul", g, op("mul", node, op("sub", 1, node)))
+        case "erfc", _:
+            return op("mul", op("mul", g, -2 / math.sqrt(math.pi)), op("exp", op("neg", op("mul", a, a))))
         case "atan2", _:
             scaled = op("div", g, op("add", op("mul", a, a), op("mul", b, b)))
             return op("mul", scaled, op("neg", a) if place else b)

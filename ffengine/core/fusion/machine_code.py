@@ -1,67 +1,48 @@
-"""Compile programs with the LLVM that comes with Numba, cache the machine code on disk, and run it."""
+"""Compile assembly with the LLVM that comes with Numba, cache the machine code on disk, and run it."""
 
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import hashlib
 import os
-import threading
-from collections.abc import Sequence
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import llvmlite.binding as llvm
 import numpy as np
 import platformdirs
-import torch
+from llvmlite import ir
+from numba import types
 from numba.core.compiler_lock import global_compiler_lock
-from torch import Tensor
+from numba.extending import intrinsic
 
-from ffengine.core.fusion.codegen import ENTRY_POINT, Assembly
-from ffengine.core.fusion.graph import Program
-from ffengine.core.fusion.vectors import LANES
+from ffengine.core.compiled import kernel
+from ffengine.core.threads import InParts
 from ffengine.parsers.errors import FFEngineError
 from ffengine.parsers.files import write_atomically
 
-_thread = threading.local()  # holds the buffers, which are kept because fresh memory is slow to touch
+_intrinsic: Callable[[Any], Callable[..., Any]] = intrinsic  # callers do not pass the typing context
 
 
-class MachineCode:
-    def __init__(self, program: Program):
-        assembly, root = Assembly(program), program.graph.root
-        self._input_domains = [root(signature.domain) for signature in program.inputs]
-        self._outputs = [(output.shape, root(output.domain)) for output in program.outputs]
-        self._buffers = [(domain, assembly.n_buffers[domain]) for domain in assembly.domains]
-        self._engine = load_machine_code(assembly.text)
-        self._function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._engine.get_function_address(ENTRY_POINT))
+@_intrinsic
+def _call(typing: Any, *words: Any) -> Any:
+    """Call the function at the address in the first word with the others."""
 
-    def __call__(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        lengths = [tensor.shape[-1] for tensor in inputs]
-        if any(length != lengths[domain] for length, domain in zip(lengths, self._input_domains, strict=True)):
-            raise ValueError(f"a fused formula combines tensors of unequal lengths: {lengths}")
-        outputs = tuple(torch.empty(*shape, lengths[domain], dtype=torch.float64) for shape, domain in self._outputs)
-        words: list[int] = []
-        for tensor in (*inputs, *outputs):
-            strides = tensor.stride()
-            words += tensor.data_ptr(), strides[0], strides[-1]
-        # An odd number of cache lines apart, so that buffers do not compete for the same cache sets.
-        pitches = [((lengths[domain] + LANES + 7) // 8 | 1) * 8 for domain, _ in self._buffers]
-        address = _workspace(sum(pitch * count for pitch, (_, count) in zip(pitches, self._buffers, strict=True)))
-        for pitch, (domain, count) in zip(pitches, self._buffers, strict=True):
-            words += lengths[domain], address, pitch
-            address += 8 * pitch * count
-        self._function((ctypes.c_int64 * len(words))(*words))
-        return outputs
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address, *rest = (builder.extract_value(args[0], place) for place in range(len(words)))
+        kind = ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * len(rest))
+        builder.call(builder.inttoptr(address, kind.as_pointer()), rest)
+
+    return types.void(types.StarArgTuple.from_types(words)), generate
 
 
-def _workspace(size: int) -> int:
-    """The address of at least this many doubles, aligned to a cache line."""
-    if getattr(_thread, "size", -1) < size:
-        _thread.memory = None
-        _thread.size = size + size // 8
-        _thread.memory = np.empty(_thread.size + 8)
-        _thread.address = (_thread.memory.ctypes.data + 63) // 64 * 64
-    return _thread.address
+@kernel
+def _run_part(part: int, n_parts: int, address: int, table: np.ndarray, loop: int) -> None:
+    _call(address, np.int64(table.ctypes.data), loop, part, n_parts)
+
+
+run_parts = InParts(_run_part)  # of generated code whose arguments are (table, loop, part, n_parts)
 
 
 @global_compiler_lock

@@ -39,12 +39,8 @@ class Traced:
     __mul__, __rmul__ = _operation("mul"), _operation("mul", reflected=True)
     __truediv__, __rtruediv__ = _operation("div"), _operation("div", reflected=True)
     __neg__, sqrt, exp, log = _operation("neg"), _operation("sqrt"), _operation("exp"), _operation("log")
-    sigmoid, atan2, trunc, detach = (
-        _operation("sigmoid"),
-        _operation("atan2"),
-        _operation("trunc"),
-        _operation("detach"),
-    )
+    sigmoid, erfc, atan2 = _operation("sigmoid"), _operation("erfc"), _operation("atan2")
+    trunc, detach = _operation("trunc"), _operation("detach")
 
     def __pow__(self, exponent: int) -> Traced:
         if not isinstance(exponent, int) or exponent < 1:
