@@ -19,14 +19,33 @@ from pydantic import (
 )
 
 from ffengine.parsers.errors import FFEngineError, ParseError
-from ffengine.parsers.files import read_text
+from ffengine.parsers.files import plain, read_text
 
-Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+Listed = BeforeValidator(lambda value: [value] if isinstance(value, str | dict) else value)
+Names = Annotated[list[str], Listed]
 Weight = Annotated[FiniteFloat, Field(ge=0)]
+Spelt = BeforeValidator(lambda value: value.lower().replace("-", "").strip() if isinstance(value, str) else value)
 
 
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_typed(cls, values: Any) -> Any:
+        """Names may have capitals and hyphens. A number is never true or false."""
+        if not isinstance(values, dict):
+            return values
+        found: dict[str, Any] = {}
+        for key, value in values.items():
+            if (name := str(key).strip().lower().replace("-", "_")) in found:
+                raise ValueError(f"{name} is given twice")
+            if name in FitConfig.model_fields and name not in cls.model_fields:
+                raise ValueError(f"{name} belongs above the first [section] of the file")
+            if isinstance(value, bool) and name in cls.model_fields and cls.model_fields[name].annotation is not bool:
+                raise ValueError(f"{name} cannot be {str(value).lower()}")
+            found[name] = value
+        return found
 
     @classmethod
     def checked(cls, values: dict[str, Any], where: str) -> Self:
@@ -34,7 +53,7 @@ class Settings(BaseModel):
             return cls.model_validate(values)
         except ValidationError as error:
             faults = [
-                f"{'.'.join(map(str, fault['loc']))}: "
+                f"{'.'.join(map(str, fault['loc']))}: " * bool(fault["loc"])
                 + (
                     "no such setting"
                     if fault["type"] == "extra_forbidden"
@@ -101,7 +120,9 @@ class NeuralOptions(Settings):
     architecture: dict[str, Any] = {}  # hyper-parameters of a new network
     learning_rate: Annotated[FiniteFloat, Field(gt=0)] = 1.0  # a factor on the model's own
     batch_atoms: Annotated[int, Field(ge=1)] = 64  # in a mini-batch, which has at least one frame
-    precision: Literal["float32", "float64"] = "float32"  # of the updates; the fitted model keeps its dtype
+    precision: Annotated[Literal["float32", "float64"], Spelt] = (
+        "float32"  # of the updates; the fitted model keeps its dtype
+    )
 
 
 class ActiveOptions(Settings):
@@ -114,7 +135,7 @@ class ActiveOptions(Settings):
 
 
 class FitConfig(Settings):
-    optimizer: Literal["lm", "lbfgs", "adam"] = "lm"
+    optimizer: Annotated[Literal["lm", "lbfgs", "adam"], Spelt] = "lm"
     max_time: Annotated[float, Field(gt=0)] | None = None  # seconds of optimisation
     max_steps: Annotated[int, Field(ge=0)] | None = None
     validation_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.1
@@ -122,12 +143,12 @@ class FitConfig(Settings):
     starts: Annotated[int, Field(ge=1)] = 1  # descents from different starting points
     workers: Annotated[int, Field(ge=1)] | None = None  # processes that share them; by default one per core
     seed: Annotated[int, Field(ge=0)] = 0
-    train: Literal["all", "classical", "network"] = "all"  # which parts of a sum of models
+    train: Annotated[Literal["all", "classical", "network"], Spelt] = "all"  # which parts of a sum of models
     target: str | None = None  # the key of the property that a model such as Crystalformer predicts
     weights: Weights = Weights()
     offsets: dict[str, FiniteFloat] = {}  # eV per atom, by element; these are not fitted
-    free: list[Free] = []  # none: whatever the data depends on
-    fixed: list[Entries] = []
+    free: Annotated[list[Free], Listed] = []  # none: whatever the data depends on
+    fixed: Annotated[list[Entries], Listed] = []
     data: DataOptions = DataOptions()
     neural: NeuralOptions = NeuralOptions()
     active: ActiveOptions = ActiveOptions()
@@ -145,9 +166,10 @@ class FitConfig(Settings):
 
     @classmethod
     def read(cls, path: str | PathLike[str]) -> FitConfig:
+        text = plain(read_text(path))
         try:
-            values = tomllib.loads(read_text(path))
-        except tomllib.TOMLDecodeError as error:
+            values = tomllib.loads(text)
+        except (ValueError, RecursionError) as error:
             raise ParseError(f"not valid TOML: {error}", path) from None
         return cls.checked(values, str(path))
 

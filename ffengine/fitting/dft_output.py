@@ -7,7 +7,6 @@ import re
 from os import PathLike
 from pathlib import Path
 
-import ase.io
 import numpy as np
 from ase import Atoms, units
 from ase.io.formats import UnknownFileTypeError, filetype, open_with_compression
@@ -111,17 +110,18 @@ def _by_step(path: Path) -> dict[int, np.ndarray]:
 
 
 def _restart(path: Path, needs_fixed_cell: bool) -> Atoms | None:
-    """For its cell, periodicity and charge."""
+    """The run's cell, periodicity and charge. ASE's reader gives only the first, and hangs on a file cut short."""
     if not path.exists():
         return None
     text = read_text(path)
-    if needs_fixed_cell and re.search(r"^\s*(ENSEMBLE\s+(NP|MSST)|RUN_TYPE\s+CELL_OPT)", text, re.MULTILINE):
+    if needs_fixed_cell and re.search(r"\b(ENSEMBLE +(NP|MSST)|RUN_TYPE +CELL_OPT)", text):
         raise ParseError("the cell changes in this run, so CP2K's .cell file must be beside the positions", path)
+    section = text.partition("&CELL\n")[2].partition("&")[0]
+    lines = {words[0]: words[1:] for line in section.splitlines() if (words := line.split())}
     try:
-        atoms = ase.io.read(io.StringIO(text), format="cp2k-restart")
-    except Exception as error:  # ASE's readers share no error type
-        raise ParseError(f"ASE cannot read this file ({type(error).__name__}: {error})", path) from error
-    assert isinstance(atoms, Atoms)
-    charge = re.search(r"^\s*CHARGE\s+(-?\d+)\s*$", text, re.MULTILINE)
-    atoms.info = {"total_charge": int(charge[1])} if charge else {}
-    return atoms
+        cell = np.array([lines[axis] for axis in "ABC"], float).reshape(3, 3)
+    except (KeyError, ValueError):
+        raise ParseError("expected a &CELL section with the vectors A, B and C", path) from None
+    periodic, charge = "".join(lines.get("PERIODIC", "XYZ")), re.search(r"^ *CHARGE +(-?\d+) *$", text, re.MULTILINE)
+    info = {"total_charge": int(charge[1])} if charge else {}
+    return Atoms(cell=cell, pbc=[axis in periodic for axis in "XYZ"], info=info)

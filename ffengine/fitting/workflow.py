@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import warnings
+from contextlib import nullcontext
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
@@ -59,9 +60,7 @@ def fit(
         if progress and lines and ranks.is_leader():
             print(*lines, sep="\n", file=sys.stderr, flush=True)
 
-    with ranks.together(), torch.inference_mode(False), torch.enable_grad():
-        if not ranks.is_leader():
-            warnings.simplefilter("ignore", FFEngineWarning)
+    with ranks.together(), _quiet_unless_leader(), torch.inference_mode(False), torch.enable_grad():
         folder = None if out is None else Path(out)
         resume = folder is not None and not overwrite and ranks.from_leader(lambda: holds_checkpoint(folder))
         result = _fit(model, data, validation, teacher, config, folder, resume, say)
@@ -71,6 +70,10 @@ def fit(
     if progress and ranks.is_leader():
         say(*result.after["training"].remarks(), *result.health_lines())
     return result
+
+
+def _quiet_unless_leader() -> Any:
+    return nullcontext() if ranks.is_leader() else warnings.catch_warnings(action="ignore", category=FFEngineWarning)
 
 
 def _fit(

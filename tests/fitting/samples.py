@@ -1,0 +1,24 @@
+"""Small fits that several test modules share."""
+
+import numpy as np
+
+import ffengine
+from tests.structures import labelled_by, rattled
+
+OFFSETS = {"H": -13.6, "C": -1029.5, "O": -2041.2}
+BONDS = [{"table": "bonds", "rows": ["H O", "C O"], "columns": ["de_sigma", "p_be1", "p_bo1"]}]
+TINY = {"architecture": {"hidden": [8], "members": 1}, "batch_atoms": 24, "precision": "float64", "learning_rate": 3}
+
+
+def fit(model, data, **settings):
+    return ffengine.fit(ffengine.load(model) if isinstance(model, str) else model, data, progress=False, **settings)
+
+
+def molecules(count=24, seed=0, width=0.06):
+    """Water and methanol, labelled by another field than the one that the tests fit."""
+    frames = [rattled(("H2O", "CH3OH")[index % 2], width, seed + index) for index in range(count)]
+    return labelled_by(ffengine.load("CHOFe_FeOH_2010"), frames, offsets=OFFSETS)
+
+
+def values(model):
+    return np.concatenate([x.numpy(force=True).ravel() for x in (*model.parameters(), model.offsets)])
