@@ -39,6 +39,13 @@ def export(
 ) -> None:
     """Write a model as a library file, or as inputs for a simulation engine."""
     potential = ffengine.load(model, define=define, **options.given(strict=strict or None))
+    if hasattr(potential, "parts"):
+        if to not in (Format.frc, Format.json, Format.ffield):
+            raise ffengine.FFEngineError(
+                f"no input file can hold {potential.name}. Drive the engine from Python (docs/simulations.md), or "
+                "export the classical part alone with --to frc."
+            )
+        potential = potential.classical_part()
     if not hasattr(potential, "library"):
         raise ffengine.FFEngineError("a neural potential has no library to export; in Python, use model.to_upstream()")
     if potential.library.form != "reaxff":
@@ -52,9 +59,9 @@ def export(
 
 def _export_reaxff(potential: Any, structure: str | None, to: Format, out: Path, verify: bool, overwrite: bool) -> None:
     from ffengine.engines import lammps, lammps_reaxff
-    from ffengine.parsers.structure_files import read_structures
+    from ffengine.opls.reading import read_structures
 
-    frames = None if structure is None else read_structures(structure)
+    frames = None if structure is None else read_structures(structure, bonds=False)
     if to is Format.lammps:
         if frames is None:
             raise ffengine.FFEngineError("LAMMPS inputs need a structure: ffengine export MODEL STRUCTURE --to lammps")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -11,7 +12,7 @@ from typing import Any, Self
 import torch
 from ase import Atoms
 
-from ffengine.core.batch import Batch
+from ffengine.core.batch import Batch, total_charge
 from ffengine.core.energy import Energy, Term
 from ffengine.core.potential import Potential
 from ffengine.core.table_potential import TablePotential
@@ -71,13 +72,18 @@ class Composite(Potential):
         return next((part.constraints(atoms) for part in self.parts if hasattr(part, "constraints")), [])
 
     def export_library(self, note: str | None = None) -> Library:
-        """The classical part alone, which does not give this model's energies. Its changed rows say so."""
+        """The library of the classical part alone, which does not give this model's energies. Its text says so."""
+        return self.classical_part(note).library
+
+    def classical_part(self, note: str | None = None) -> Any:
+        """A copy of it, whose library says that it is only a part; so does a warning."""
         classical = [part for part in self.modules() if isinstance(part, TablePotential)]
         if len(classical) != 1:
             raise FFEngineError(f"{self.name} has {len(classical)} classical parts; export one of model.parts")
         caveat = f"This library is only the classical part of {self.name}, and alone does not give its energies."
         warnings.warn(f"{caveat} The whole model is saved as .safetensors.", FFEngineWarning, stacklevel=2)
-        return classical[0].export_library(f"{note or classical[0].provenance}\n{caveat}")
+        library = classical[0].export_library(f"{note or classical[0].provenance}\n{caveat}")
+        return type(classical[0])(library, **options_of(classical[0])).to(self.device, classical[0].dtype)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write all parts to one ``.safetensors`` file that ``ffengine.load`` opens."""
@@ -90,6 +96,27 @@ def name_of(model: Potential) -> str:
     if isinstance(model, TablePotential):
         return model.library.name
     return model.name if isinstance(model, Composite) else type(model).__name__
+
+
+def options_of(model: Any) -> dict[str, Any]:
+    """The arguments that make this classical model of its library."""
+    holders = [model, getattr(model, "nonbonded", None), getattr(model, "typer", None)]
+    return {
+        name: next(getattr(holder, name) for holder in holders if hasattr(holder, name))
+        for name in inspect.signature(type(model)).parameters
+        if name not in ("library", "networks")
+    }
+
+
+def not_covered(model: Any, atoms: Atoms) -> str | None:
+    """What a structure has that a model cannot take, as far as the model says: an element, or a net charge."""
+    for part in model.modules() if isinstance(model, Potential) else [model]:
+        known = list(getattr(part, "elements", ()))
+        if known and (missing := [symbol for symbol in dict.fromkeys(atoms.symbols) if symbol not in known]):
+            return f"has {', '.join(missing)}, but {name_of(part)} knows only {', '.join(map(str, known))}"
+        if (charge := total_charge(atoms, "the structure")) and not getattr(part, "uses_total_charge", True):
+            return f"has a charge of {charge:+g}, but {name_of(part)} knows only neutral structures"
+    return None
 
 
 def with_own_cache(batch: Batch, owner: object) -> Batch:

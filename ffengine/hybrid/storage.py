@@ -5,7 +5,6 @@ Each library or network is one tensor of bytes: the file that it would be saved 
 
 from __future__ import annotations
 
-import inspect
 import tempfile
 from collections.abc import Callable
 from os import PathLike
@@ -20,14 +19,13 @@ from torch import Tensor
 import ffengine.hybrid
 from ffengine.core.potential import Potential
 from ffengine.core.table_potential import TablePotential
-from ffengine.hybrid.composite import Composite
+from ffengine.hybrid.composite import Composite, options_of
 from ffengine.parsers.errors import FFEngineError
 from ffengine.parsers.files import decode, write_atomically
 from ffengine.parsers.reading import parse_library
 
 FORMAT_VERSION = 1
 HEADER_KEY = "ffengine-hybrid"
-_NOT_SETTINGS = ("library", "networks")  # constructor arguments that the saved library already holds
 
 
 class _Version(BaseModel):
@@ -61,7 +59,7 @@ def _packed(model: Any, place: str, tensors: dict[str, Tensor], folder: Path) ->
         part = {"kind": type(model).__name__, "settings": model.settings, "parts": parts}
     elif isinstance(model, TablePotential):
         model.export_library().save_json(file)
-        part = {"kind": "library", "settings": _settings_of(model)}
+        part = {"kind": "library", "settings": options_of(model)}
     elif hasattr(model, "save"):
         model.save(file)
         part = {"kind": "network"}
@@ -70,15 +68,6 @@ def _packed(model: Any, place: str, tensors: dict[str, Tensor], folder: Path) ->
     if file.exists():
         tensors[place] = torch.frombuffer(bytearray(file.read_bytes()), dtype=torch.uint8)
     return _Part.model_validate(part | {"dtype": dtype})
-
-
-def _settings_of(model: Any) -> dict[str, Any]:
-    holders = [model, getattr(model, "nonbonded", None), getattr(model, "typer", None)]
-    return {
-        name: next(getattr(holder, name) for holder in holders if hasattr(holder, name))
-        for name in inspect.signature(type(model)).parameters
-        if name not in _NOT_SETTINGS
-    }
 
 
 def is_hybrid(path: str | PathLike[str]) -> bool:
