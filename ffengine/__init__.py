@@ -7,13 +7,14 @@ if TYPE_CHECKING:
     from ffengine.core.batch import Batch
     from ffengine.core.potential import Potential
     from ffengine.fitting import FitConfig, fit, read_dataset, read_trainset, score
-    from ffengine.hybrid import Sum
+    from ffengine.hybrid import Region, Sum
     from ffengine.loading import load
     from ffengine.opls import OPLS, Typer
     from ffengine.parsers import Library, read_library
     from ffengine.parsers.errors import FFEngineError, FFEngineWarning
     from ffengine.reaxff import ReaxFF
     from ffengine.simulate import md, relax, scan
+    from ffengine.teaching import parameterize
 
 __version__ = "0.1.0"
 __all__ = [
@@ -25,11 +26,13 @@ __all__ = [
     "Library",
     "Potential",
     "ReaxFF",
+    "Region",
     "Sum",
     "Typer",
     "fit",
     "load",
     "md",
+    "parameterize",
     "read_dataset",
     "read_library",
     "read_trainset",
@@ -42,13 +45,14 @@ _HOMES = {
     "core.batch": ["Batch"],
     "core.potential": ["Potential"],
     "fitting": ["FitConfig", "fit", "read_dataset", "read_trainset", "score"],
-    "hybrid": ["Sum"],
+    "hybrid": ["Region", "Sum"],
     "loading": ["load"],
     "opls": ["OPLS", "Typer"],
     "parsers": ["Library", "read_library"],
     "parsers.errors": ["FFEngineError", "FFEngineWarning"],
     "reaxff": ["ReaxFF"],
     "simulate": ["md", "relax", "scan"],
+    "teaching": ["parameterize"],
 }
 
 

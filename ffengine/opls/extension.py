@@ -16,7 +16,7 @@ from ffengine.opls.lookup import KCAL_PER_MOL, LENNARD_JONES, Parameters
 from ffengine.parsers import Library, read_library
 from ffengine.parsers.diff import compare_libraries
 from ffengine.parsers.errors import FFEngineError
-from ffengine.parsers.files import write_atomically
+from ffengine.parsers.files import write_together
 from ffengine.parsers.frc_writer import framed, frc_text, new_table
 from ffengine.parsers.model import Key, Row, Section, Text, reference_section
 from ffengine.parsers.reading import parse_library
@@ -93,6 +93,13 @@ def save_overlay(library: Library, path: str | PathLike[str], base: str | PathLi
 
     The base is saved beside it under a name that follows from its content, which is returned.
     """
+    files = overlay_files(library, Path(path), base)
+    write_together(files)
+    return next(iter(files))
+
+
+def overlay_files(library: Library, path: Path, base: str | PathLike[str] | Library) -> dict[Path, str | bytes]:
+    """The contents of the base's file and the overlay's."""
     base = base if isinstance(base, Library) else read_library(find_library(base))
     additions, cited = Additions(), set()
     for kind in library.kinds:
@@ -117,6 +124,4 @@ def save_overlay(library: Library, path: str | PathLike[str], base: str | PathLi
                     f"{path} was not written: {library.name} does not build on {base.name} (they differ in "
                     f"{difference.table} {' '.join(difference.key)}). Give the library that it started from as base."
                 )
-    write_atomically(Path(path).with_name(name), content)
-    write_atomically(path, text)
-    return Path(path).with_name(name)
+    return {path.with_name(name): content, path: text}

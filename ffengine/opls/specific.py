@@ -22,32 +22,46 @@ NOTE = (
     "Rows for single molecules, written by ffengine. Their values start as estimates, which the 'estimates' of each "
     "molecule's fragment list with their sources, or as copies of more general rows."
 )
+_THEN_FITTED = "; then fitted to a teacher"
 
 
-def with_molecules(typer: Typer, molecules: Mapping[Assignment, Collection[frozenset[int]]]) -> Library:
-    """The library with rows for these molecules' estimates, and for the torsions about the bonds given with each."""
+def with_molecules(
+    typer: Typer, molecules: Mapping[Assignment, Collection[frozenset[int]]], private: Collection[str] | None = None
+) -> Library:
+    """The library with rows for these molecules' estimates, and for the torsions about the bonds given with each.
+
+    With ``private``, no other molecule shares those torsions, nor terms on guessed types or of the families listed.
+    """
     additions = Additions()
     for assignment, axes in molecules.items():
         new_types = any(gap.places for gap in assignment.gaps)
-        types = _add_types(additions, typer, assignment) if new_types else assignment.types
+        new_types |= private is not None and not assignment.types[0].startswith(stem_of(assignment.molecule))
+        types = _add_types(additions, typer, assignment, private is not None) if new_types else assignment.types
         for family, terms in assignment.terms.items():
             for atoms, row, _ in terms:
                 key = tuple(types[atom] for atom in atoms)
                 classes = typer.lookup.classes(family, tuple(assignment.types[atom] for atom in atoms))
-                if family == "torsion" and {*atoms[1:3]} in axes:
-                    if not assignment.gaps and row is typer.lookup.match(family, classes):
+                if family == "torsion" and frozenset(atoms[1:3]) in axes:
+                    if private is None and not assignment.gaps and row is typer.lookup.match(family, classes):
                         key = classes  # a general row, in place of any wildcard
                     needed = key not in (row.key, row.key[::-1])
                 else:
                     needed = new_types and row is not typer.lookup.match(family, classes)
+                    guessed = any(assignment.typed_by[atom] == "nearest type" for atom in atoms)
+                    needed |= private is not None and (guessed or family in private) and {*key} != {*row.key}
                 if needed:
                     additions.add_parameters(key, row)
     return extended(typer.library, additions, "molecules", NOTE)
 
 
-def _add_types(additions: Additions, typer: Typer, assignment: Assignment) -> list[str]:
+def stem_of(molecule: Molecule) -> str:
+    """How the names of a molecule's own types begin."""
+    return "m" + hashlib.sha256(molecule.key.encode()).hexdigest()[:8]
+
+
+def _add_types(additions: Additions, typer: Typer, assignment: Assignment, taught: bool) -> list[str]:
     molecule, lookup = assignment.molecule, typer.lookup
-    stem = "m" + hashlib.sha256(molecule.key.encode()).hexdigest()[:8]
+    stem = stem_of(molecule)
     kinds = list(zip(molecule.symmetry, assignment.types, assignment.charges.round(9), strict=True))
     numbers = {kind: number for number, kind in enumerate(dict.fromkeys(kinds), 1)}
     types = [f"{stem}_{symbol}{numbers[kind]}" for symbol, kind in zip(molecule.symbols, kinds, strict=True)]
@@ -73,7 +87,10 @@ def _add_types(additions: Additions, typer: Typer, assignment: Assignment) -> li
         "SMILES": molecule.skeleton_smiles,
         "SMARTS": _whole_molecule_smarts(molecule),
         "atom types": types,
-        ESTIMATES: [gap.describe(types) for gap in assignment.gaps],
+        ESTIMATES: [
+            gap.describe(types) + _THEN_FITTED * (taught and gap.what.split()[0] in assignment.terms)
+            for gap in assignment.gaps
+        ],
     }
     additions.add("fragments", (molecule.smiles,), (fragment,))
     return types

@@ -47,36 +47,46 @@ def measure(points: np.ndarray) -> tuple[float, np.ndarray]:
     return np.arctan2(axis * (a * n).sum(), (m * n).sum()), gradient
 
 
-class FixCoordinate(FixConstraint):
-    """Holds the distance, angle or dihedral of some atoms at ``value``, in Å or radians."""
+class FixCoordinates(FixConstraint):
+    """Holds the distances, angles or dihedrals of some equally long chains of atoms at ``values``, in Å or radians."""
 
-    def __init__(self, atoms: Atoms, indices: Sequence[int]):
-        self.indices = np.array(indices)
-        links = lattice_shifts(np.diff(atoms.positions[self.indices], axis=0), atoms.cell.array, atoms.pbc)
-        self.offsets = np.vstack([np.zeros(3), links.cumsum(axis=0)]) @ atoms.cell.array
-        self.value = self.measure(atoms.positions)[0]
+    def __init__(self, atoms: Atoms, chains: Sequence[Sequence[int]]):
+        self.chains = np.array(chains)
+        links = np.diff(atoms.positions[self.chains], axis=1, prepend=atoms.positions[self.chains[:, :1]])
+        shifts = lattice_shifts(links.reshape(-1, 3), atoms.cell.array, atoms.pbc).reshape(links.shape)
+        self.offsets = shifts.cumsum(axis=1) @ atoms.cell.array
+        self.values = _measure_all(atoms.positions, self.chains, self.offsets)[0]
 
-    def measure(self, positions: np.ndarray) -> tuple[float, np.ndarray]:
-        return measure(positions[self.indices] + self.offsets)
-
-    def shortfall(self, value: float) -> float:
-        missing = self.value - value
-        return (missing + np.pi) % (2 * np.pi) - np.pi if len(self.indices) == 4 else missing
+    def shortfalls(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What each coordinate lacks of its value, and their gradients, [chains, 3N]."""
+        values, gradients = _measure_all(positions, self.chains, self.offsets)
+        missing = self.values - values
+        return (missing + np.pi) % (2 * np.pi) - np.pi if self.chains.shape[1] == 4 else missing, gradients
 
     def get_removed_dof(self, atoms: Atoms) -> int:
-        return 1
+        return len(self.chains)
 
     def adjust_positions(self, atoms: Atoms, new: np.ndarray) -> None:
         for _ in range(_NEWTON_STEPS):
-            value, gradient = self.measure(new)
-            if abs(missing := self.shortfall(value)) < 1e-10:
+            missing, gradients = self.shortfalls(new)
+            if np.abs(missing).max() < 1e-10:
                 return
-            new[self.indices] += np.clip(missing, -0.2, 0.2) / (gradient * gradient).sum() * gradient
-        raise FFEngineError(f"atoms {self.indices.tolist()} cannot be held: three of them came into line")
+            new += (np.linalg.solve(gradients @ gradients.T, missing.clip(-0.2, 0.2)) @ gradients).reshape(-1, 3)
+        raise FFEngineError(f"atoms {self.chains.tolist()} cannot be held: three of them came into line")
 
     def adjust_forces(self, atoms: Atoms, forces: np.ndarray) -> None:
-        gradient = self.measure(atoms.positions)[1]
-        forces[self.indices] -= (forces[self.indices] * gradient).sum() / (gradient * gradient).sum() * gradient
+        gradients = self.shortfalls(atoms.positions)[1]
+        forces -= (np.linalg.solve(gradients @ gradients.T, gradients @ forces.ravel()) @ gradients).reshape(-1, 3)
+
+
+@kernel
+def _measure_all(positions: np.ndarray, chains: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    values, gradients = np.zeros(len(chains)), np.zeros((len(chains), len(positions), 3))
+    for k in range(len(chains)):
+        values[k], gradient = measure(positions[chains[k]] + offsets[k])
+        for place in range(chains.shape[1]):
+            gradients[k, chains[k, place]] = gradient[place]
+    return values, gradients.reshape(len(chains), -1)
 
 
 def model_hessian(atoms: Atoms) -> np.ndarray:
@@ -92,7 +102,7 @@ def model_hessian(atoms: Atoms) -> np.ndarray:
     terms += [
         ([*others[:2], centre, others[2]], OUT_OF_PLANE) for centre, others in enumerate(near) if len(others) == 3
     ]
-    terms += [(held.indices.tolist(), HELD) for held in atoms.constraints]
+    terms += [(chain, HELD) for held in atoms.constraints for chain in held.chains.tolist()]
     padded = np.array([chain + [-1] * (4 - len(chain)) for chain, _ in terms], int).reshape(-1, 4)
     return _springs(positions, padded, np.array([constant for _, constant in terms])) + SOFTEST * np.eye(positions.size)
 

@@ -12,7 +12,7 @@ from ase.filters import FrechetCellFilter
 from ase.optimize import BFGS, LBFGS
 
 from ffengine.parsers.errors import FFEngineError, FFEngineWarning
-from ffengine.simulate.coordinates import FixCoordinate, model_hessian
+from ffengine.simulate.coordinates import FixCoordinates, model_hessian
 from ffengine.simulate.working import Model, Progress, snapshot, working_copy
 
 MOST_ATOMS_WITH_HESSIAN = 100
@@ -82,7 +82,7 @@ def _with_cell(atoms: Atoms, pressure: float) -> Any:
 
 
 def _optimizer(atoms: Atoms, target: Any, longest: float) -> Any:
-    plain = not atoms.pbc.any() and all(isinstance(each, FixCoordinate) for each in atoms.constraints)
+    plain = not atoms.pbc.any() and all(isinstance(each, FixCoordinates) for each in atoms.constraints)
     if not plain or len(atoms) > MOST_ATOMS_WITH_HESSIAN:
         return LBFGS(target, logfile=None, maxstep=longest, memory=30)
     optimizer = BFGS(atoms, logfile=None, maxstep=longest)

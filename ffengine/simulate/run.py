@@ -49,6 +49,19 @@ class MDResult:
         energies = self.log["conserved_eV"]
         return float(np.polyfit(self.log["time_fs"], energies - energies[0], 1)[0] * 1e6 / len(self.atoms))
 
+    def __str__(self) -> str:
+        later = {name: values[len(values) // 2 :].mean() for name, values in self.log.items()}
+        lines = [
+            f"{self.atoms.info['step']} steps, {self.atoms.info['time_fs'] / 1000:g} ps. Means of the second half:"
+        ]
+        lines += [f"  {name:<16}{value:.8g}" for name, value in list(later.items())[2:]]
+        if np.isfinite(self.drift):
+            lines.append(f"The conserved energy drifts by {self.drift:.2g} meV per atom and ps.")
+        last = sorted(((counts[-1], formula) for formula, counts in self.species.items() if counts[-1]), reverse=True)
+        if last:
+            lines.append("Species at the end: " + ", ".join(f"{count} {formula}" for count, formula in last[:12]))
+        return "\n".join(lines)
+
 
 def md(
     model: Model,

@@ -14,7 +14,7 @@ from scipy.spatial.transform import Rotation
 
 from ffengine.core.rigid import lattice_shifts
 from ffengine.parsers.errors import FFEngineError, FFEngineWarning
-from ffengine.simulate.coordinates import FixCoordinate, measure
+from ffengine.simulate.coordinates import FixCoordinates, measure
 from ffengine.simulate.molecules import bonds_by_distance, clusters
 from ffengine.simulate.relaxation import minimise
 from ffengine.simulate.working import Model, Progress, snapshot, working_copy
@@ -99,12 +99,12 @@ class _Driver:
                 raise FFEngineError(f"atoms {list(indices)} are in a ring or tied to fixed atoms; scan them relaxed")
             self._side = self._side[:0]
         self._images = _whole(working, bonds, indices[-1])[self._side]
-        self._held = FixCoordinate(working, indices)
+        self._held = FixCoordinates(working, [indices])
         working.set_constraint([*working.constraints, self._held])
 
     def shortfall(self, positions: np.ndarray, value: float) -> float:
-        self._held.value = value if len(self._indices) == 2 else np.radians(value)
-        return self._held.shortfall(self._held.measure(positions)[0])
+        self._held.values = np.array([value if len(self._indices) == 2 else np.radians(value)])
+        return self._held.shortfalls(positions)[0][0]
 
     def reach(self, start: np.ndarray, value: float) -> tuple[Atoms, bool]:
         """The frame at this value, and whether its relaxation jumped."""
@@ -118,12 +118,12 @@ class _Driver:
         return snapshot(self._atoms, self._given, **info), bool(jumped)
 
     def _moved(self, positions: np.ndarray, change: float) -> np.ndarray:
-        points, positions = positions[list(self._indices)] + self._held.offsets, positions.copy()
+        points, positions = positions[list(self._indices)] + self._held.offsets[0], positions.copy()
         if len(points) == 2:
             positions[self._side] += change * measure(points)[1][1]
             return positions
         axis = points[2] - points[1] if len(points) == 4 else np.cross(points[0] - points[1], points[2] - points[1])
-        arms = positions[self._side] + self._images + self._held.offsets[-1] - points[1]
+        arms = positions[self._side] + self._images + self._held.offsets[0, -1] - points[1]
         if len(arms):
             positions[self._side] += Rotation.from_rotvec(change * axis / np.linalg.norm(axis)).apply(arms) - arms
         return positions

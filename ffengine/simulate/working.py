@@ -15,7 +15,6 @@ from ase.geometry import find_mic
 from ffengine.core.batch import Batch
 from ffengine.core.potential import Potential
 from ffengine.core.rigid import RigidBonds
-from ffengine.opls.layout import type_frames
 from ffengine.parsers.errors import FFEngineError
 
 Model = Any  # a Potential, or an ASE calculator
@@ -48,7 +47,7 @@ def working_copy(model: Model, atoms: Atoms) -> Atoms:
     atoms = atoms.copy()
     for part in parts_of(model):
         if hasattr(part, "typer") and "mapped_smiles" not in atoms.info:
-            atoms.info["mapped_smiles"] = type_frames(part.typer, [atoms], [NAME])[0].mixture.mapped_smiles()
+            atoms.info["mapped_smiles"] = part.typer(atoms).mixture.mapped_smiles()
         elif hasattr(part, "topology"):
             atoms.info.update(part.topology(atoms))
     own = model.constraints(atoms) if isinstance(model, Potential) and hasattr(model, "constraints") else []
