@@ -16,11 +16,12 @@ from ffengine.core.batch import Batch, chunks
 from ffengine.core.compiled import to_tensor
 from ffengine.fitting.config import DataOptions, FitConfig
 from ffengine.fitting.dataset import Dataset
+from ffengine.fitting.descent import fingerprint
 from ffengine.fitting.neural import LEAST_UPDATES, AllWeights, NeuralResult
 from ffengine.fitting.neural_training import NeuralAdam
 from ffengine.fitting.property_data import PropertyErrors, read_property, split
 from ffengine.fitting.training import Training
-from ffengine.fitting.workflow import _fingerprint, _holds_checkpoint
+from ffengine.fitting.workflow import holds_checkpoint
 from ffengine.parsers.errors import FFEngineError
 
 BATCH_ATOMS = 400  # unless the settings say otherwise
@@ -42,7 +43,7 @@ def fit_property(
 ) -> PropertyResult:
     """``ffengine.fit`` for a model that predicts a property: Adam on the mean absolute error of ``config.target``."""
     folder = None if out is None else Path(out)
-    resume = folder is not None and not overwrite and _holds_checkpoint(folder)
+    resume = folder is not None and not overwrite and holds_checkpoint(folder)
 
     def say(*lines: str) -> None:
         if progress:
@@ -53,7 +54,7 @@ def fit_property(
         say(f"Read {study.summary}", *study.remarks)
         selection: Any = AllWeights(study.start)
         before, optimizer = study.errors(study.start), PropertyAdam(study)
-        training = Training(optimizer, study.config, folder, _fingerprint(study, optimizer), resume)
+        training = Training(optimizer, study.config, folder, fingerprint(study, optimizer), resume)
         say(f"{len(selection)} free parameters" + f"; resuming after step {training.n_steps}" * resume)
         optimizer.history = history = training.history
         reason = training.run(lambda: say(f"step {training.n_steps:4d} {history[-1].seconds:7.1f} s  {study.latest}"))

@@ -67,7 +67,8 @@ class Loop:
 def _compile(dtype: torch.dtype, channels: int, slots: tuple[_Slot, ...]) -> tuple[Callable[..., None], object]:
     """The function, and the engine that keeps it in memory."""
     most = BLOCK_BYTES // dtype.itemsize
-    lanes = next((n for n in range(most, most // 8 - 1, -1) if channels % n == 0), channels)
+    divisors = [n for n in range(most // 8, most + 1) if channels % n == 0] or [channels]
+    lanes = max(divisors, key=lambda n: (n % (most // 8) == 0, n))  # whole registers, if possible
     engine = load_machine_code(_assembly(_TYPES[dtype][0], channels, lanes, slots))
     return ctypes.CFUNCTYPE(None, ctypes.c_void_p)(engine.get_function_address("contract")), engine
 

@@ -63,9 +63,7 @@ class PeriodicAttention(nn.Module):
 
     def forward(self, x: Tensor, lattice: Lattice, tolerance: float) -> Tensor:
         """Images whose weight is under ``tolerance`` times that of the strongest, in every head, are skipped."""
-        weight = torch.cat([self.q_proj_weight, self.k_proj_weight, self.v_proj_weight])
-        projected = functional.linear(x, weight, self.in_proj_bias).unflatten(1, (3, self._n_heads, -1))
-        query, key, value = projected.permute(1, 0, 3, 2).contiguous()
+        query, key, value = self.projections(x)
         decay, wide_decay = self.decays(query)
         query, cut = query * query.shape[1] ** -0.5, -math.log(tolerance) if tolerance else math.inf
         finite_cut, wide_bias, done, parts = min(cut, -math.log(_LEAST_TOLERANCE)), None, 0, []
@@ -82,6 +80,12 @@ class PeriodicAttention(nn.Module):
                 mean = mean + functional.pad(encoded, (0, 0, 0, self._n_heads - self._n_real))
             parts.append(mean.flatten(1))
         return self.out_proj(torch.cat(parts))
+
+    def projections(self, x: Tensor) -> Tensor:
+        """Queries, keys and values: [3, atoms, p, heads]."""
+        weight = torch.cat([self.q_proj_weight, self.k_proj_weight, self.v_proj_weight])
+        projected = functional.linear(x, weight, self.in_proj_bias).unflatten(1, (3, self._n_heads, -1))
+        return projected.permute(1, 0, 3, 2).contiguous()
 
     def decays(self, query: Tensor) -> tuple[Tensor, Tensor | None]:
         """λ = ρ/2r₀² of the real-space heads, [atoms, 1, heads], and γ = ρr̄²/2 of the others, [atoms, heads].

@@ -31,7 +31,7 @@ class ReadoutSettings(BaseModel):
 
 class CACESettings(Settings):
     cutoff: Cutoff = 5.0
-    n_atom_basis: Width = 3
+    n_atom_basis: Width = 2
     embed_receiver_nodes: bool = True
     n_rbf: Width = 8
     n_radial_basis: Width = 8
@@ -68,7 +68,7 @@ class CACE(NeuralPotential[CACESettings]):
     """Its one term is ``interaction``. A and B features are [nodes, components, channels], where a channel is a mixed
     radial function, a sender's code and a receiver's code."""
 
-    name, settings, learning_rate = "cace", CACESettings, 0.04
+    name, settings, learning_rate = "cace", CACESettings, 0.08
     prefactor: Tensor
     degrees: Tensor  # of the monomials
 
@@ -87,7 +87,7 @@ class CACE(NeuralPotential[CACESettings]):
         self.receiver = normal(len(self.numbers), n_codes) if config.embed_receiver_nodes else None
         self.frequencies = nn.Parameter(float64(range(1, config.n_rbf + 1)) * math.pi / config.cutoff)
         self.register_buffer("prefactor", float64(math.sqrt(2 / config.cutoff)))
-        self._mixing_scale = 4 / math.sqrt(config.n_rbf * self._neighbours)
+        self._mixing_scale = 3 / math.sqrt(config.n_rbf * self._neighbours)
         self.mixing = normal(
             config.max_l + 1, config.n_rbf, config.n_radial_basis, n_codes**2, scale=self._mixing_scale
         )
@@ -95,7 +95,7 @@ class CACE(NeuralPotential[CACESettings]):
         self.register_buffer("degrees", torch.tensor(degrees), persistent=False)
         self.invariants = Invariants(config.max_l, config.max_nu)
         self.steps = nn.ModuleList(_Step(config, self.invariants.count) for _ in range(config.num_message_passing))
-        self.readout = Readout([self.n_features, *config.readout.n_hidden, 1], config.readout.add_linear_nn)
+        self.readout = Readout([self.n_features, *config.readout.n_hidden, 1], config.readout.add_linear_nn, gain=0.3)
         self._basis = Form.of_products([(m, 0, 0, m) for m in range(len(degrees))])
         self._relay = Form.of_products([(0, degree, m, m) for m, degree in enumerate(degrees)])
 

@@ -91,7 +91,7 @@ class NequIP(Family[NequIPSettings]):
 
     @property
     def n_features(self) -> int:
-        return next(n for n, irrep in self._outputs if irrep == SCALAR)
+        return next(n for n, irrep in self._last_irreps if irrep == SCALAR)
 
     def node_energies(self, graph: Graph, reduced: Tensor) -> tuple[Tensor, Features]:
         basis = self.bessel(reduced) * (2 * math.pi / self.cutoff**2)
@@ -105,7 +105,7 @@ class NequIP(Family[NequIPSettings]):
         for place in range(len(self.config.hidden)):
             self.layers.append(layer := _Layer(self.config, place, irreps, n_attributes, mlp, older_signs))
             irreps = layer.nonlinearity.outputs
-        self._outputs, self._scalars = irreps, [irrep for _, irrep in irreps].index(SCALAR)
+        self._last_irreps, self._scalars = irreps, [irrep for _, irrep in irreps].index(SCALAR)
         return irreps
 
     def _convolved(self, embedding: Tensor, attributes: Tensor | None, basis: Tensor, graph: Graph) -> list[Tensor]:

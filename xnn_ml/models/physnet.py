@@ -30,7 +30,7 @@ _activation = ShiftedSoftplus().forward
 
 class PhysNetSettings(Settings):
     F: Width = 64
-    K: Width = 32
+    K: Width = 64
     sr_cut: Cutoff = 5.0
     lr_cut: Cutoff | None = None  # None: all pairs of a molecule, and the Ewald sum in a cell
     num_blocks: Layers = 3
@@ -56,7 +56,7 @@ class PhysNetSettings(Settings):
 class PhysNet(NeuralPotential[PhysNetSettings]):
     """Terms: ``energy_nn``, ``energy_elec`` and ``energy_disp``. The charges sum to each structure's total."""
 
-    name, settings, learning_rate, uses_total_charge = "physnet", PhysNetSettings, 0.04, True
+    name, settings, learning_rate, uses_total_charge = "physnet", PhysNetSettings, 0.08, True
     Escale: Tensor  # by atomic number; upstream's Eshift is ``offsets``
     Qscale: Tensor
     Qshift: Tensor
