@@ -1,108 +1,142 @@
-"""OPLS energies and forces beside OpenMM's CPU platform on the same core, and the command line's start-up.
+"""OPLS beside OpenMM's CPU platform and GROMACS: dynamics of two liquids, and forces on 10,000 conformers.
 
-Usage: OMP_NUM_THREADS=1 python benchmarks/opls_speed.py
+    python benchmarks/opls_speed.py [--cores N]
+
+The liquids are flexible and first run for 1 ps at 300 K. Each engine then takes 0.5 fs Verlet steps in its own
+integrator, with a 10 Å cutoff and an Ewald tolerance of 5e-4. OpenMM is given arithmetic mixing, for which it has a
+faster force than for OPLS's rule. Force errors are against each engine's own converged float64 sum, so mixing does
+not enter them. Exits with 1 if a target is missed.
 """
 
-from __future__ import annotations
+from cores import CORES, parser  # isort: skip
 
+import re
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
+import warnings
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-import ase.io
 import numpy as np
 import openmm
-from ase import Atoms
-from opls_accuracy import nci_smiles
+from ase import Atoms, units
+from systems import WARM_UP, dynamics_timer, on_grid, seconds
 
 import ffengine
 from ffengine.engines import openmm_opls
+from ffengine.engines import opls as exports
 from ffengine.opls.reading import embedded
+from ffengine.simulate import Dynamics, relax
 
 IBUPROFEN = "CC(C)Cc1ccc(cc1)C(C)C(=O)O"
+LIQUIDS = {"water": ("O", (11, 11, 12), 3.104), "ethanol": ("CCO", 8, 4.6)}
+TOLERANCE, TIMESTEP, STEPS, REPEATS = 5e-4, 0.5, 100, 3
+_GROMACS_RUN = f"""integrator = md
+dt = {TIMESTEP / 1000}
+nsteps = {10 * STEPS}
+gen-vel = yes
+rvdw = 1
+rcoulomb = 1
+coulombtype = PME
+ewald-rtol = {TOLERANCE / 2.5}
+fourierspacing = 0.15
+DispCorr = EnerPres
+"""  # about OpenMM's splitting and accuracy
 
 
-def seconds(action: Callable[[], object], repeats: int) -> float:
-    """The mean over the quickest of three rounds, after one call to warm up."""
-    action()
-    rounds = []
-    for _ in range(3):
-        began = time.perf_counter()
-        for _ in range(repeats):
-            action()
-        rounds.append((time.perf_counter() - began) / repeats)
-    return min(rounds)
+def openmm_context(atoms: Atoms, platform: str = "CPU", tolerance: float = TOLERANCE) -> Any:
+    system = ffengine.load("oplsaa", ewald_tolerance=tolerance).system(atoms)
+    system = replace(system, nonbonded=replace(system.nonbonded, geometric=not atoms.pbc.any()))
+    integrator = openmm.VerletIntegrator(TIMESTEP / 1000)
+    context = openmm.Context(openmm_opls.build(system), integrator, openmm.Platform.getPlatformByName(platform))
+    context.setPositions(atoms.positions / units.nm)
+    return context
 
 
-def liquid(smiles: str, n: int, spacing: float) -> Atoms:
-    rng, one, positions = np.random.default_rng(0), embedded(smiles), []
-    for place in np.ndindex(n, n, n):
-        one.euler_rotate(*rng.uniform(0, 360, 3), center="COP")
-        positions.append(one.positions - one.positions.mean(0) + np.array(place) * spacing)
-    return Atoms(np.tile(one.numbers, n**3), np.concatenate(positions), cell=[n * spacing] * 3, pbc=True)
+def openmm_forces(context: Any) -> np.ndarray:
+    return context.getState(getEnergy=True, getForces=True).getForces(asNumpy=True)._value
 
 
-def openmm_forces(model: ffengine.OPLS, atoms: Atoms) -> Callable[[np.ndarray], object]:
-    platform = openmm.Platform.getPlatformByName("CPU" if len(atoms) > 100 else "Reference")
-    options = {"Threads": "1"} if len(atoms) > 100 else {}
-    context = openmm.Context(openmm_opls.build(model.system(atoms)), openmm.VerletIntegrator(1e-3), platform, options)
-
-    def forces(positions: np.ndarray) -> object:
-        context.setPositions(positions / 10)
-        return context.getState(getEnergy=True, getForces=True).getForces(asNumpy=True)
-
-    return forces
+def openmm_dynamics(atoms: Atoms) -> Any:
+    context = openmm_context(atoms)
+    context.setVelocitiesToTemperature(300, 1)
+    context.getIntegrator().step(WARM_UP)
+    return lambda steps: seconds(lambda: context.getIntegrator().step(steps)) / steps
 
 
-def steps(name: str, model: ffengine.OPLS, atoms: Atoms) -> None:
-    rng, theirs, repeats = np.random.default_rng(0), openmm_forces(model, atoms), max(3, 3000 // len(atoms))
-    atoms.calc = model.calculator()
+def settled(smiles: str, counts: Any, spacing: float, steps: int = 1000) -> Atoms:
+    """A liquid at 300 K, squeezed from a grid on which no molecules touch."""
+    model = ffengine.load("oplsaa", dtype="float32", ewald_tolerance=TOLERANCE)
+    atoms, cell = on_grid(smiles, counts, 1.25 * spacing), np.broadcast_to(counts, 3) * spacing
+    for scale in (1.2, 1.15, 1.1, 1.05, 1.0):
+        atoms.set_cell(scale * cell, scale_atoms=True)
+        with warnings.catch_warnings(action="ignore"):  # it need not converge
+            atoms = relax(model, atoms, steps=12, progress=False)
+    dynamics = Dynamics(model, atoms, timestep=1.0, thermostat_time=20.0)
+    dynamics.advance(steps)
+    return Atoms(atoms.numbers, dynamics.atoms.positions, cell=cell, pbc=True)
 
-    def moved() -> np.ndarray:
-        atoms.positions += rng.normal(0, 0.002, atoms.positions.shape)
-        return atoms.positions
 
-    ours, peer = seconds(lambda: (moved(), atoms.get_forces()), repeats), seconds(lambda: theirs(moved()), repeats)
-    fresh = seconds(lambda: model.evaluate(atoms), 1)
-    print(
-        f"{name:<24}{len(atoms):>6} atoms: calculator {1e3 * ours:7.2f} ms, OpenMM {1e3 * peer:7.2f} ms "
-        f"({peer / ours:.2f}x); evaluate, with typing and lists, {1e3 * fresh:.1f} ms"
+def gromacs_seconds_per_step(atoms: Atoms) -> float:
+    with tempfile.TemporaryDirectory() as name:
+        exports.write_inputs(ffengine.load("oplsaa"), atoms, "gromacs", name)
+        Path(name, "run.mdp").write_text(_GROMACS_RUN)
+        for line in ("grompp -f run.mdp", f"mdrun -ntmpi 1 -ntomp {CORES} -pin off -resethway -noconfout -notunepme"):
+            subprocess.run(["gmx", *line.split()], cwd=name, capture_output=True, check=True)
+        nanoseconds_a_day = float(re.findall(r"Performance:\s+(\S+)", Path(name, "md.log").read_text())[0])
+    return 86400 / (nanoseconds_a_day * 1e6 / TIMESTEP)
+
+
+def liquid(name: str) -> bool:
+    atoms = settled(*LIQUIDS[name])
+    models = [ffengine.load("oplsaa", dtype=dtype, ewald_tolerance=TOLERANCE) for dtype in ("float32", "float64")]
+    timers, theirs = [dynamics_timer(model, atoms, STEPS, TIMESTEP) for model in models], openmm_dynamics(atoms)
+    times = np.min([[*(timer() for timer in timers), theirs(STEPS)] for _ in range(REPEATS)], axis=0)
+    costs = np.append(times, gromacs_seconds_per_step(atoms)) / len(atoms) * 1e6
+    compared = (
+        [
+            model.evaluate(atoms)["forces"].numpy()
+            for model in (models[0], ffengine.load("oplsaa", ewald_tolerance=1e-7))
+        ],
+        [openmm_forces(openmm_context(atoms, *settings)) for settings in (("CPU",), ("Reference", 1e-7))],
     )
+    errors = [np.linalg.norm(found - exact) / np.linalg.norm(exact) for found, exact in compared]
+    columns = [*(f"{cost:.2f}" for cost in costs), f"{costs[2] / costs[0]:.2f}", *(f"{error:.1e}" for error in errors)]
+    print(f"| {name} | {len(atoms):,} | {' | '.join(columns)} |", flush=True)
+    return bool(costs[2] / costs[0] >= 1.2 and errors[0] <= 1.02 * errors[1])  # the cutoff sets both errors
 
 
-def conformers(model: ffengine.OPLS, count: int) -> None:
-    first = embedded(IBUPROFEN)
-    frames, theirs = [first.copy() for _ in range(count)], openmm_forces(model, first)
-    for seed, atoms in enumerate(frames):
-        atoms.rattle(0.02, seed=seed)
-    ours, peer = seconds(lambda: model.evaluate(frames), 1), seconds(lambda: [theirs(a.positions) for a in frames], 1)
-    print(f"{count} ibuprofen conformers: {ours:.2f} s, an OpenMM loop {peer:.2f} s ({peer / ours:.2f}x)")
+def conformers(with_bonds: bool) -> bool:
+    first, model = embedded(IBUPROFEN), ffengine.load("oplsaa")
+    first.info = first.info if with_bonds else {}
+    frames, rng = [first.copy() for _ in range(10_000)], np.random.default_rng(0)
+    for atoms in frames:
+        atoms.rattle(0.02, rng=rng)
 
+    def loop(context: Any, count: int) -> None:
+        for atoms in frames[:count]:
+            context.setPositions(atoms.positions / units.nm)
+            openmm_forces(context)
 
-def commands(folder: Path) -> None:
-    (folder / "nci.smi").write_text("\n".join(nci_smiles()[:1000]))
-    ase.io.write(folder / "water.extxyz", liquid("O", 12, 3.1))
-    for line in (
-        f"type {IBUPROFEN}",
-        "type nci.smi --json",
-        "type water.extxyz",
-        "energy oplsaa water.extxyz",
-        "export oplsaa water.extxyz --to gromacs -o out --overwrite",
-    ):
-        began = time.perf_counter()
-        subprocess.run([sys.executable, "-m", "ffengine", *line.split()], cwd=folder, check=True, capture_output=True)
-        print(f"ffengine {line}: {time.perf_counter() - began:.1f} s")
+    contexts = [openmm_context(first, platform) for platform in ("Reference", "CPU")]
+    faster = min(contexts, key=lambda context: seconds(lambda: loop(context, 200)))
+    ours, theirs = min(seconds(lambda: model.evaluate(frames)) for _ in range(3)), seconds(lambda: loop(faster, 10_000))
+    print(
+        f"10,000 ibuprofen conformers, bonds {'given' if with_bonds else 'from the geometry'}: {ours:.2f} s; a loop on "
+        f"OpenMM's {faster.getPlatform().getName()} platform {theirs:.2f} s; ratio {theirs / ours:.1f} (target 5)"
+    )
+    return theirs / ours >= 5
 
 
 if __name__ == "__main__":
-    loose = ffengine.load("oplsaa", ewald_tolerance=5e-4)
-    steps("ibuprofen", loose, embedded(IBUPROFEN))
-    for title, box in (("water", ("O", 12, 3.1)), ("water", ("O", 25, 3.1)), ("ethanol", ("CCO", 8, 4.9))):
-        steps(f"{title}, tolerance 5e-4", loose, liquid(*box))
-    steps("water, tolerance 1e-5", ffengine.load("oplsaa"), liquid("O", 12, 3.1))
-    conformers(loose, 3000)
-    with tempfile.TemporaryDirectory() as name:
-        commands(Path(name))
+    parser(__doc__).parse_args()
+    print(
+        "| Liquid | Atoms | float32 | float64 | OpenMM | GROMACS | Ratio | Force error | OpenMM's |\n"
+        + "|---" * 9
+        + "|"
+    )
+    met = [liquid(name) for name in LIQUIDS]
+    print("Times are µs per atom and step; the ratio is OpenMM's to float32's (target 1.2).")
+    sys.exit(not all([*met, conformers(True), conformers(False)]))

@@ -34,6 +34,7 @@ class Calculator(ase_calculator.Calculator):
         self.model, self.skin = model, skin
         self._batch: Batch | None = None
         self._prediction: Prediction | None = None
+        self._stress_in_use = True  # whether it was asked of the last geometry, and so is found along with the forces
         self._model_tensors = [t for t in (*model.parameters(), *model.buffers()) if not t.is_inference()]
         self._state: tuple[Any, ...] = ()
 
@@ -64,8 +65,12 @@ class Calculator(ase_calculator.Calculator):
         atoms = self.atoms if atoms is None else atoms
         with torch.inference_mode(False), torch.no_grad():
             if not self.results or self.check_state(atoms):
-                self.results = {}
-                self._evaluate(atoms)
+                self._evaluate(atoms, stress=self._stress_in_use or "stress" in properties)
+                self._stress_in_use = False
+            if "stress" in properties:
+                self._stress_in_use = True
+                if self._prediction is not None and self._prediction.cell_gradient is None:
+                    self._evaluate(atoms, stress=True)
             prediction = self._prediction
             assert prediction is not None
             if "stress" in properties:
@@ -73,15 +78,15 @@ class Calculator(ase_calculator.Calculator):
             if "energies" in properties:
                 self.results["energies"] = prediction.energy.per_atom_terms(prediction.batch).sum(1).numpy(force=True)
 
-    def _evaluate(self, atoms: Atoms) -> None:
+    def _evaluate(self, atoms: Atoms, stress: bool) -> None:
         atoms, state, last = _snapshot(atoms), self._state_of(atoms), self._batch
-        self._prediction = None  # frees its buffers for the next one
+        self.results, self._prediction = {}, None  # frees its buffers for the next one
         if last is not None and state[:2] == self._state[:2]:
             batch = last.moved(atoms)
         else:
             batch = Batch.from_atoms([atoms], [_NAME], self.model.device, self.skin)
         self._batch, self.atoms, self._state = batch, atoms, state
-        self._prediction = prediction = predict(self.model, batch)
+        self._prediction = prediction = predict(self.model, batch, stress=stress)
         assert prediction.forces is not None
         energy, forces = prediction.energy.total_value(), prediction.forces.numpy(force=True)
         if not np.isfinite(energy + forces.sum()):

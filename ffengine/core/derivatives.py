@@ -49,26 +49,32 @@ class Prediction:
 
 
 def predict(
-    potential: Callable[[Batch], Energy], batch: Batch, *, derivatives: bool = True, differentiable: bool = False
+    potential: Callable[[Batch], Energy],
+    batch: Batch,
+    *,
+    derivatives: bool = True,
+    stress: bool = True,
+    differentiable: bool = False,
 ) -> Prediction:
     """Evaluate a potential and take its geometric derivatives, whether or not gradients are switched on.
 
     A ``differentiable`` prediction keeps its graph, so a loss on its energies or forces reaches the parameters.
     """
-    positions, cells = (x.detach().requires_grad_(derivatives) for x in (batch.positions, batch.cells))
+    positions = batch.positions.detach().requires_grad_(derivatives)
+    cells = batch.cells.detach().requires_grad_(derivatives and stress)
     with torch.set_grad_enabled(derivatives or differentiable):
         energy = potential(batch.with_fields(positions=positions, cells=cells, first_order=not differentiable))
         if not derivatives:
             return Prediction(batch, energy)
         terms = [term.values for term in energy.terms.values() if term.values.requires_grad]
-        gradient, cell_gradient = torch.autograd.grad(
+        gradient, *cell_gradient = torch.autograd.grad(
             terms,
-            (positions, cells),
+            (positions, cells) if stress else positions,
             [_ones(values.shape, values.dtype, values.device) for values in terms],
             create_graph=differentiable,
             materialize_grads=True,
         )
-        return Prediction(batch, energy, -gradient, cell_gradient)
+        return Prediction(batch, energy, -gradient, *cell_gradient)
 
 
 @lru_cache(64)

@@ -53,6 +53,8 @@ class Ewald:
         Berkowitz's dipole correction removes the interaction with the images that this makes.
         """
         charges, sizes = charges.double(), np.diff(batch.starts).tolist()
+        if batch.n_structures == 1 and batch.pbc.any():
+            return self._of_structure(batch, 0, batch.positions, charges, batch.cells[0])
         parts = zip(batch.positions.split(sizes), charges.split(sizes), batch.cells.unbind(), strict=True)
         energies = [
             self._of_structure(batch, index, positions, own, cell) if batch.pbc[index].any() else torch.zeros_like(own)
@@ -128,7 +130,10 @@ class _Plan:
 
     def box(self, cell: Tensor) -> Tensor:
         """The compact periodic vectors, and vacuum at right angles to them."""
-        rows = list((to_tensor(self._reduction * 1.0, cell) @ cell).unbind())
+        reduced = to_tensor(self._reduction * 1.0, cell) @ cell
+        if self._pbc.all():
+            return reduced
+        rows = list(reduced.unbind())
         done = [rows[axis] for axis in np.flatnonzero(self._pbc)]
         for axis, normal, length in zip(np.flatnonzero(~self._pbc), self._normals, self._padded, strict=True):
             span, vector = torch.stack(done), to_tensor(normal, cell)

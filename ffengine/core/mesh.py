@@ -22,8 +22,11 @@ _LEAST_CHARGES, _LEAST_MESH = 500, 200_000  # that are worth a thread
 
 
 def spacing(alpha: float, tolerance: float) -> float:
-    """The mesh spacing in Å at which the forces in a molecular liquid have about this relative error."""
-    return 2.0 * tolerance ** (1 / ORDER) / alpha
+    """The mesh spacing in Å at which the forces in a molecular liquid have about this relative error.
+
+    A mesh coarser than 0.4/α would save no time.
+    """
+    return min(2.0 * tolerance ** (1 / ORDER), 0.4) / alpha
 
 
 class Mesh:

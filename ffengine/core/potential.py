@@ -74,7 +74,9 @@ class Potential(torch.nn.Module):
         with torch.inference_mode(False), torch.set_grad_enabled(differentiable):
             for part in chunks([len(atoms) for atoms in frames], self.atoms_per_batch):
                 batch = Batch.from_atoms(frames[part], names[part], self.device)
-                prediction = predict(self, batch, derivatives=forces or stress, differentiable=differentiable)
+                prediction = predict(
+                    self, batch, derivatives=forces or stress, stress=stress, differentiable=differentiable
+                )
                 pieces.append(self._outputs(prediction, forces, stress, first_atom))
                 first_atom += batch.n_atoms
             return _concatenate(pieces)
