@@ -45,7 +45,7 @@ def read_ffield(text: str, file: str) -> list[Section]:
     skipped = title_length(text) or 0
     *title_lines, body = text.split("\n", skipped)
     title = " ".join(title_lines)
-    if (units := re.search(r"(?<!\S)UNITS:\s+(\S+)", title)) and units[1] != "real":
+    if (units := re.search(r"(?<!\S)UNITS:\s+(\S+)", title)) and units[1].lower() != "real":
         raise ParseError(f"the title says UNITS: {units[1]}, but ReaxFF files are in 'real' units; correct it", file, 1)
     reader = _Reader("\n" * skipped + body + "\n", file)
     general = reader.general()

@@ -23,6 +23,7 @@ from ffengine.parsers.schema import JSON_KINDS, LAYOUTS, has_rows
 
 MAX_INCLUDE_DEPTH = 16
 SEAMM_FOLDERS = ("~/.seamm.d/data/Forcefields", "~/SEAMM/data/Forcefields")
+_NOTE_LINE = re.compile(r"^[^\S\n]*+[!>@].*", re.MULTILINE)
 _HEADING = re.compile(r"\s*!\s*Ver")
 
 
@@ -36,9 +37,10 @@ class _Line:
     def error(self, cause: str) -> ParseError:
         return ParseError(cause, self.file, self.number)
 
-    def texts(self) -> list[Text]:
-        lines = enumerate(self.raw.split("\n"), self.number)
-        return [Text(line.strip(), file=self.file, line=number) for number, line in lines if line.strip()]
+    def texts(self, only_notes: bool = False) -> list[Text]:
+        lines = enumerate(map(str.strip, self.raw.split("\n")), self.number)
+        kept = ((number, text) for number, text in lines if text and (text[0] in "!>@" or not only_notes))
+        return [Text(text, file=self.file, line=number) for number, text in kept]
 
 
 class _Classify(Transformer):
@@ -74,6 +76,10 @@ class _Splicer:
         raw = text.split("\n")
         for role, token in cast(list[tuple[str, Token]], parser("frc", _Classify).parse(text)):
             number = token.line or 1
+            if role == "rows":
+                rows = range(number, number + token.count("\n") + 1)
+                yield from (_Line("row", raw[row - 1], chain[-1], row) for row in rows)
+                continue
             line = _Line(role, str(token) if role == "json" else raw[number - 1], chain[-1], number)
             if role == "include":
                 yield from self._include(line, chain)
@@ -155,16 +161,16 @@ def _body(section: Section, lines: list[_Line]) -> Iterator[Row | Text]:
 
 
 def _json_body(section: Section, lines: list[_Line]) -> Iterator[Row | Text]:
-    texts = [text for line in lines for text in line.texts()]
-    yield from (text for text in texts if text.text[0] in "!>@#")
+    yield from (text for line in lines for text in line.texts(only_notes=line.role not in ("note", "modifier")))
     data = [line for line in lines if line.role not in ("note", "modifier")]
     if not data:
         raise section.error(f"{section.header} holds no JSON; write {{}} if it is meant to be empty")
-    source = [""] * max(line.number + line.raw.count("\n") for line in data)
-    for line in data:
-        for index, raw in enumerate(line.raw.split("\n"), line.number - 1):
-            source[index] += "" if raw.lstrip()[:1] in ("!", ">", "@") else raw
-    yield from pattern_rows(parse_json("\n".join(source), data[0].file), replace(section, file=data[0].file))
+    source, reached = [], data[0].number
+    for line in data:  # blank lines stand in for comments, so that errors name the file's own lines
+        source += ["\n" * (line.number - reached), _NOTE_LINE.sub("", line.raw)]
+        reached = line.number + line.raw.count("\n")
+    document = parse_json("".join(source), data[0].file, data[0].number)
+    yield from pattern_rows(document, replace(section, file=data[0].file))
 
 
 def _refuse_swallowed_rows(sections: list[Section], bodies: list[list[_Line]]) -> None:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from ase import Atoms
 from ase.data import atomic_numbers
-from ase.geometry import cellpar_to_cell
 
+from ffengine.parsers.connected import cell_of
 from ffengine.parsers.errors import ParseError
 from ffengine.parsers.records import Record, read_records
 from ffengine.parsers.units import conversion_factor
@@ -20,19 +20,10 @@ KCAL = conversion_factor("kcal/mol", "eV")
 
 _RESTRAINT_ATOMS = {"BOND": 2, "ANGLE": 3, "TORSION": 4}
 _NOT_INPUT = {
-    "REMARK",
-    "FORMAT",
-    "CONECT",
-    "ORDER",
-    "UNIT",
-    "ENERGY",
-    "FORCEFIELD",
-    "PERIOD",
-    "AXES",
-    "SGNAME",
-    "CELLS",
-}
-_COORDINATE = re.compile(r"[-+]?\d*\.\d+(?:[eEdD][-+]?\d+)?")
+    "REMARK", "FORMAT", "CONECT", "ORDER", "UNIT", "ENERGY", "FORCEFIELD", "PERIOD", "AXES", "SGNAME", "CELLS",
+}  # fmt: skip
+_COORDINATE = r"([-+]?(?:\d++\.\d*+|\.\d++)(?:[eEdD][-+]?\d++)?)(?:\s++|(?=-)|$)"  # a minus may touch the number before
+_COORDINATES = re.compile(r"(?:[^\s.,*]++\s++)*+" + _COORDINATE * 3)
 
 
 class Restraint(NamedTuple):
@@ -62,9 +53,10 @@ def read_geo(path: str | PathLike[str]) -> dict[str, Geometry]:
     block: list[Record] = []
     for record in read_records(path):
         keyword = record.words[0].upper()
-        if keyword in ("BIOGRF", "XTLGRF"):
-            if block:
+        if keyword.startswith(("BIOGRF", "XTLGRF")):
+            if any(line.words[0].upper().startswith(("DESCRP", "HETATM", "ATOM")) for line in block):
                 raise record.error(f"a new structure starts, but the one from line {block[0].line} has no END")
+            block = []  # a title
         elif keyword != "END":
             block.append(record)
         elif block:
@@ -83,7 +75,7 @@ def read_geo(path: str | PathLike[str]) -> dict[str, Geometry]:
 def _structure(block: list[Record]) -> Geometry:
     by_keyword: dict[str, list[Record]] = {}
     for record in block:
-        by_keyword.setdefault(re.sub(r"\d+$", "", record.words[0].upper()), []).append(record)
+        by_keyword.setdefault(record.words[0].upper().rstrip("0123456789"), []).append(record)
     names, rows = by_keyword.pop("DESCRP", []), by_keyword.pop("HETATM", []) + by_keyword.pop("ATOM", [])
     if len(names) != 1 or len(names[0].words) < 2 or not rows:
         raise block[0].error("a structure needs one DESCRP line with its name, and HETATM lines")
@@ -98,13 +90,14 @@ def _structure(block: list[Record]) -> Geometry:
 
 
 def _atom(record: Record) -> tuple[str, list[float]]:
-    found = re.match(r"[A-Za-z]+\s*\d+\s+([A-Za-z]{1,2})", record.text)
-    numbers = _COORDINATE.findall(record.text)
-    if not found or found[1].capitalize() not in atomic_numbers:
+    found = re.match(r"[A-Za-z]++\s*+\d++\s++([A-Za-z]{1,2})\S*+\s*+", record.text)
+    if not found or (symbol := found[1].capitalize()) not in atomic_numbers:
         raise record.error("expected an atom's number and then its element")
-    if len(numbers) < 3 or re.search(r"\d,\d|\*\*|\bnan\b", record.text, re.IGNORECASE):
+    if not (numbers := _COORDINATES.match(record.text, found.end())):
         raise record.error("expected three finite coordinates, each with a decimal point")
-    return found[1].capitalize(), [record.number(word, "a coordinate") for word in numbers[:3]]
+    if found[1] != symbol and re.match(rf"{symbol[0]}(?![A-Za-z])", record.text[numbers.end() :]) and symbol[1:]:
+        raise record.error(f"{found[1]} would be {symbol}, but its type says {symbol[0]}; name the atom by its element")
+    return symbol, [record.number(word, "a coordinate") for word in numbers.groups()]
 
 
 def _apply(keyword: str, record: Record, geometry: Geometry) -> None:
@@ -116,7 +109,7 @@ def _apply(keyword: str, record: Record, geometry: Geometry) -> None:
     elif keyword in _RESTRAINT_ATOMS and len(words) >= _RESTRAINT_ATOMS[keyword] + 4:
         geometry.restraints.append(_restraint(record, _RESTRAINT_ATOMS[keyword], len(atoms)))
     elif keyword == "FIXATOMS" and len(words) == 2:
-        first, last = atom_indices(record, words, len(atoms), distinct=False)
+        first, last = sorted(atom_indices(record, words, len(atoms), distinct=False))
         geometry.fixed += range(first, last + 1)
     elif keyword == "MOLCHARGE" and len(words) == 3:
         if atom_indices(record, words[:2], len(atoms), distinct=False) != (0, len(atoms) - 1):
@@ -154,11 +147,8 @@ def _run_type(record: Record, geometry: Geometry) -> None:
 
 def _cell(record: Record) -> np.ndarray:
     """BGF puts c along z and b in the yz plane, the mirror order of ASE's convention."""
-    a, b, c, alpha, beta, gamma = (record.number(word, "a cell parameter") for word in record.words[1:])
-    cosines = np.cos(np.radians([alpha, beta, gamma]))
-    if min(a, b, c) <= 0 or 1 - cosines @ cosines + 2 * cosines.prod() < 1e-9:
-        raise record.error("these lengths and angles enclose no volume")
-    return cellpar_to_cell([c, b, a, gamma, beta, alpha])[::-1, ::-1]
+    a, b, c, alpha, beta, gamma = record.words[1:]
+    return cell_of(record, [c, b, a, gamma, beta, alpha])[::-1, ::-1]
 
 
 def _restraint(record: Record, count: int, n_atoms: int) -> Restraint:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,6 +17,7 @@ from ffengine.parsers.schema import JSON_KINDS, LAYOUTS, Column, canonical_key, 
 from ffengine.parsers.tables import ParameterTable
 from ffengine.parsers.units import conversion_factor
 
+_TERM_WORDS = re.compile(r"(?i)bond|angle|torsion|dihedral|improper|plane|charge|morse|reaxff")
 _FORM_BY_KIND = {GENERAL: "reaxff", "quartic_bond": "class2", "dreiding_atomic_parameters": "dreiding"}
 
 
@@ -66,6 +68,11 @@ class Library:
     def kinds(self) -> tuple[str, ...]:
         """The kinds of section that make up this force field, unknown ones included."""
         return tuple(self._selected)
+
+    @property
+    def unknown_terms(self) -> list[str]:
+        """Kinds that no reader knows, but whose names say that they would add to the energy."""
+        return [kind for kind in self.kinds if not has_rows(kind) and _TERM_WORDS.search(kind)]
 
     @cached_property
     def metadata(self) -> dict[str, str]:

@@ -65,6 +65,7 @@ class Modifiers:
         lines = [line for line in section.texts if line.text.startswith("@")]
         for line in sorted(lines, key=lambda line: not line.text.startswith("@type")):  # @type sets the default units
             self._apply(line)
+        self._converts = self._form is not None or set(self._factors) != {1.0}
 
     def read(self, row: Row) -> tuple[Any, ...]:
         """Every column of the row. Mirrored halves are filled in, and an absent cutoff is infinite."""
@@ -73,10 +74,10 @@ class Modifiers:
         values, missing = row.values, len(self._factors) - len(row.values)
         if missing:
             values = values * 2 if self.layout.mirrored else values + (math.inf,) * missing
-        values = tuple(v if f == 1 else v * f for v, f in zip(values, self._factors, strict=True))
-        if self._form:
-            values = self._convert(self._form.read, values, row)
-        if any(isinstance(value, float) and not math.isfinite(value) for value in values[: len(row.values)]):
+        if self._converts:
+            values = tuple(v if f == 1 else v * f for v, f in zip(values, self._factors, strict=True))
+            values = self._convert(self._form.read, values, row) if self._form else values
+        if any(type(value) is not str and not math.isfinite(value) for value in values[: len(row.values)]):
             raise row.error("a value is not finite in the default units; correct it")
         if "Eqn" in self.layout.names:
             if values[0] not in self.equations:

@@ -24,7 +24,10 @@ def is_number(word: str) -> bool:
 def parse_number(word: str, what: str, file: str, line: int, column: int | None = None) -> float:
     """A finite number; Fortran's D exponents and a typographic minus are understood."""
     if is_number(word):
-        value = float(word.translate(_PLAIN))
+        try:
+            value = float(word)
+        except ValueError:
+            value = float(word.translate(_PLAIN))
         if math.isfinite(value):
             return value
     shown = word[:40]

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 
@@ -78,12 +80,11 @@ def _file_unit(tables: Mapping[str, ParameterTable], place: Place) -> float:
 
 
 def _koppel_links(path: Path, places: _Numbering) -> list[tuple[Record, Place, Place]]:
-    records, links = list(read_records(path)), []
-    while records:
-        head = records.pop(0)
+    records, links = read_records(path), []
+    for head in records:
         count = head.whole(head.words[3], "the number of links") if len(head.words) == 4 else 0
-        block, records = records[:count], records[count:]
-        if not count or [len(record.words) for record in block] != [3] * count:
+        block = list(islice(records, count))
+        if not count or len(block) < count or any(len(record.words) != 3 for record in block):
             raise head.error("expected: section, row, column, number of links; then a line of three numbers for each")
         links += [(record, places.of(record, record.words), places.of(head, head.words[:3])) for record in block]
     return links
@@ -95,6 +96,7 @@ class _Numbering:
     def __init__(self, library: Library, tables: Mapping[str, ParameterTable]):
         self._tables, self._path = tables, library.path
         self._is_ffield = Path(library.path).is_file() and title_length(read_text(library.path)) is not None
+        self._rows = cache(self._find_rows)
 
     def of(self, record: Record, words: list[str]) -> Place:
         section, row, column = (record.whole(word, "a section, row or column") - 1 for word in words)
@@ -109,7 +111,7 @@ class _Numbering:
             )
         return name, rows[row], column
 
-    def _rows(self, name: str) -> dict[int, int]:
+    def _find_rows(self, name: str) -> dict[int, int]:
         """The table's row for each place in the file."""
         sources = self._tables[name].sources
         lines = [int(line) for source in sources if (line := source.rpartition("line ")[2]).isdecimal()]
@@ -118,8 +120,10 @@ class _Numbering:
         # A row starts with two atom numbers, and a section with its count. A bond has a second line.
         records = [record for record in read_records(self._path) if record.words[0].isdecimal()]
         if name == "bonds":
-            records = [record for record in records if record.line - 1 not in lines or record.line in lines]
+            firsts = set(lines)
+            records = [record for record in records if record.line - 1 not in firsts or record.line in firsts]
         counts = {record.line for record in records if not "".join(record.words[1:2]).isdecimal()}
         section_start = max(line for line in counts if line < min(lines))
-        listed = [record.line for record in records if record.line > section_start and record.line not in counts]
-        return {listed.index(line): row for row, line in enumerate(lines)}
+        listed = (record.line for record in records if record.line > section_start and record.line not in counts)
+        places = {line: place for place, line in enumerate(listed)}
+        return {places[line]: row for row, line in enumerate(lines)}

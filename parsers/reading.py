@@ -18,7 +18,7 @@ from ffengine.parsers.nn_library import NetworkLibrary, is_network_document
 from ffengine.parsers.reaxff import check_reaxff
 from ffengine.parsers.schema import has_rows
 
-_FRC_SIGN = re.compile(r"^[^\S\n]*+(#(define|include)\s|!(MolSSI|BIOSYM)\s+forcefield)", re.MULTILINE)
+_FRC_SIGN = re.compile(r"^[^\S\n]*+(#(define|include)\s|!(MolSSI|BIOSYM)\s+forcefield)", re.MULTILINE | re.IGNORECASE)
 
 
 def read_library(path: str | PathLike[str], *, define: str | None = None, version: str | None = None) -> Library:
@@ -52,7 +52,7 @@ def parse_library(text: str, file: str, *, define: str | None = None, version: s
 def _is_json(text: str) -> bool:
     if re.match(r'\s*+(\{\s*+["}]|\[\s*+[{\["\]\d])', text):
         return True
-    damaged = text.lstrip().startswith("{") or f'"{FORMAT_NAME}"' in text
+    damaged = text.lstrip().startswith("{") or re.search(rf'"{FORMAT_NAME}"|"p"\s*+:', text) is not None
     return damaged and not _FRC_SIGN.search(text) and title_length(text) is None
 
 

@@ -105,6 +105,8 @@ def with_values(library: Library, tables: Mapping[str, ParameterTable], note: st
 
 def check_reaxff(library: Library) -> None:
     """Raise for a ReaxFF library that is incomplete or names elements it does not declare."""
+    for kind in library.unknown_terms:
+        raise library.selected(kind)[0].error(f"ReaxFF has no terms #{kind}; correct the name, or unlist it in #define")
     tables = reaxff_tables(library, tuple(COLUMNS))
     if reaxff_requirements(library).low_gradient:
         for (name,) in set(tables["atoms"].keys) - set(tables["low_gradient_atoms"].keys):

@@ -20,6 +20,11 @@ from ffengine.parsers.reaxff_columns import COLUMNS
 
 def save(library: Library, spelling: str, path: str | PathLike[str]) -> None:
     """Write ``library`` as "frc", "json" or "ffield"."""
+    write_atomically(path, checked_text(library, spelling, path))
+
+
+def checked_text(library: Library, spelling: str, path: str | PathLike[str]) -> str:
+    """What :func:`save` would write to ``path``."""
     sections = framed(library.standalone_sections())
     try:
         text = (
@@ -32,7 +37,7 @@ def save(library: Library, spelling: str, path: str | PathLike[str]) -> None:
             _require_same_sections(sections, copy)
     except FFEngineError as error:
         raise FFEngineError(f"{path} was not written: {error}") from error
-    write_atomically(path, text)
+    return text
 
 
 def _require_same_field(library: Library, copy: Library) -> None:

@@ -10,10 +10,12 @@ from typing import NamedTuple
 
 from ffengine.parsers.errors import ParseError
 from ffengine.parsers.geo import KCAL, Geometry, atom_indices
+from ffengine.parsers.numerals import is_number
 from ffengine.parsers.records import Record, read_records
 
 CELL_PARAMETERS = ("a", "b", "c", "alpha", "beta", "gamma")
 _GEOMETRY_KINDS = {0: "rms_force", 2: "distance", 3: "angle", 4: "torsion"}
+_SUGGESTIONS = 20  # each looks through all names
 _ENERGY_TERM = re.compile(r"\s*(?:([-+])\s*)?([^\s/]+)\s*(?:/\s*([^\s/]+))?")
 
 
@@ -41,6 +43,7 @@ def read_trainset(path: str | PathLike[str], geometries: Mapping[str, Geometry])
     lines: list[Line] = []
     left_out: list[str] = []
     section: Record | None = None
+    spellings = {name.lower(): name for name in geometries}
     for record in read_records(path):
         title = "".join(record.words).upper()
         if section is None:
@@ -54,9 +57,11 @@ def read_trainset(path: str | PathLike[str], geometries: Mapping[str, Geometry])
             raise record.error(f"the section from line {section.line} has not been closed with END{section.text}")
         else:
             try:
-                lines += _SECTIONS[name](_Reader(record, geometries))
+                lines += _SECTIONS[name](_Reader(record, geometries, spellings))
             except _UnknownStructureError as error:
-                left_out.append(f"{record.source} is left out: {error}")
+                close = get_close_matches(str(error), geometries, n=1) if len(left_out) < _SUGGESTIONS else []
+                hint = "".join(f"; is it {other}?" for other in close)
+                left_out.append(f"{record.source} is left out: geo has no structure {str(error)!r}{hint}")
     if section is not None:
         raise section.error(f"this section has no END{section.text}; the file is cut short")
     if not lines:
@@ -69,15 +74,16 @@ class _UnknownStructureError(Exception):
 
 
 class _Reader:
-    def __init__(self, record: Record, geometries: Mapping[str, Geometry]):
-        self.record, self._geometries = record, geometries
+    def __init__(self, record: Record, geometries: Mapping[str, Geometry], spellings: Mapping[str, str]):
+        self.record, self._geometries, self._spellings = record, geometries, spellings
 
     def structure(self, name: str) -> Geometry:
         if name not in self._geometries:
-            close = get_close_matches(name, self._geometries, n=1)
-            raise _UnknownStructureError(
-                f"geo has no structure {name[:40]!r}" + "".join(f"; is it {x}?" for x in close)
-            )
+            if name in "+-" or is_number(name):
+                raise self.record.error(f"found {name[:40]!r} where a structure's name belongs; check the columns")
+            if spelt := self._spellings.get(name.lower()):
+                raise self.record.error(f"geo has no structure {name[:40]!r}, but has {spelt}; letter case counts")
+            raise _UnknownStructureError(name[:40])
         return self._geometries[name]
 
     def fields(self, layout: str, *counts: int) -> tuple[Geometry, str, list[str]]:

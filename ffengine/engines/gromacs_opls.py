@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import tempfile
@@ -15,8 +16,10 @@ from itertools import groupby
 from pathlib import Path
 
 import numpy as np
-from ase import units
 
+from ffengine.engines import programs
+from ffengine.engines.programs import KJ, NM
+from ffengine.engines.slabs import is_slab
 from ffengine.opls.assignment import Assignment
 from ffengine.opls.formulas import tabulate
 from ffengine.opls.lookup import FORMULA_KINDS, Parameters
@@ -25,10 +28,18 @@ from ffengine.parsers.errors import FFEngineError
 
 NAME = "GROMACS"
 MISSING = "GROMACS was not found. Put gmx on the PATH, or name the program in FFENGINE_GROMACS."
-KJ, NM = units.kJ / units.mol, units.nm
 TABLE_POINTS = 9001
+_FILES = ("topol.top", "conf.gro", "minimize.mdp", "run.mdp", "run.sh")
 _MINIMIZE = "integrator = steep\nnsteps = 200\nemtol = 100\n"
-_DYNAMICS = "integrator = sd\ndt = 0.0005\nnsteps = 20000\ntc-grps = System\ntau-t = 1\nref-t = 300\ngen-vel = yes\n"
+_DYNAMICS = """integrator = sd
+dt = 0.0005
+nsteps = 20000
+tc-grps = System
+tau-t = 1
+ref-t = 300
+gen-vel = yes
+nstxout-compressed = 100
+"""
 _TERMS = {
     "bond": ("Bond",),
     "angle": ("Angle", "Tab. Angles"),
@@ -39,8 +50,7 @@ _TERMS = {
 
 
 def find_program() -> str | None:
-    names = [os.environ["FFENGINE_GROMACS"]] if os.environ.get("FFENGINE_GROMACS") else ["gmx_d", "gmx", "gmx_mpi"]
-    return next(filter(None, map(shutil.which, names)), None)
+    return programs.find_program("FFENGINE_GROMACS", "gmx_d", "gmx", "gmx_mpi")
 
 
 def installed() -> bool:
@@ -52,11 +62,12 @@ def least_width(system: System) -> float:
 
 
 def paths(out: Path) -> list[Path]:
-    return [out / name for name in ("topol.top", "conf.gro", "minimize.mdp", "run.mdp", "run.sh")]
+    """The files that every export has, and any angle tables that are there already."""
+    return [*(out / name for name in _FILES), *sorted(out.glob("table_a*.xvg"))]
 
 
 def command(out: Path) -> str:
-    return f"cd {out} && sh run.sh"
+    return f"cd {shlex.quote(str(out))} && sh run.sh"
 
 
 def _is_rigid_water(assignment: Assignment) -> bool:
@@ -92,13 +103,14 @@ def _table_options(system: System) -> list[str]:
 def files(system: System, out: Path) -> dict[Path, str]:
     tables = " ".join(["", *_table_options(system)])
     script = f"""set -e
-gmx grompp -f minimize.mdp -c conf.gro -p topol.top -o minimize.tpr{_allowed_warnings(system)}
-gmx mdrun -deffnm minimize{tables} "$@"
-gmx grompp -f run.mdp -c minimize.gro -p topol.top -o run.tpr{_allowed_warnings(system)}
-gmx mdrun -deffnm run{tables} "$@"
+gmx=${{FFENGINE_GROMACS:-$(command -v gmx || command -v gmx_d || command -v gmx_mpi || echo gmx)}}
+"$gmx" grompp -f minimize.mdp -c conf.gro -p topol.top -o minimize.tpr{_allowed_warnings(system)}
+"$gmx" mdrun -deffnm minimize{tables} "$@"
+"$gmx" grompp -f run.mdp -c minimize.gro -p topol.top -o run.tpr{_allowed_warnings(system)}
+"$gmx" mdrun -deffnm run{tables} "$@"
 """
     texts = [_topology(system), _coordinates(system), *(run + _settings(system) for run in (_MINIMIZE, _DYNAMICS))]
-    written = dict(zip(paths(out), [*texts, script], strict=True))
+    written = {out / name: text for name, text in zip(_FILES, [*texts, script], strict=True)}
     for name, row in zip(_table_options(system)[1:], _formula_rows(system), strict=True):
         degrees, energies, slopes = tabulate(row, TABLE_POINTS)
         points = zip(degrees, energies / KJ, -slopes / KJ, strict=True)
@@ -107,8 +119,8 @@ gmx mdrun -deffnm run{tables} "$@"
 
 
 def _allowed_warnings(system: System) -> str:
-    """grompp warns of a net charge under Ewald, which the model treats in the same way."""
-    return " -maxwarn 1" * bool(system.periodic and system.typed.mixture.charge)
+    """grompp warns of a net charge under Ewald, and of a slab without walls. The model treats both as it does."""
+    return " -maxwarn 1" * bool(is_slab(system) or (system.periodic and system.typed.mixture.charge))
 
 
 def _settings(system: System) -> str:
@@ -119,6 +131,7 @@ def _settings(system: System) -> str:
         tolerance = settings.ewald_tolerance / 5
         lines += ["coulombtype = PME", f"ewald-rtol = {tolerance:g}", "pme-order = 6"]
         lines += [f"fourierspacing = {cutoff * tolerance ** (1 / 6) * 0.6:.4g}"]
+        lines += ["ewald-geometry = 3dc"] * is_slab(system)
         lines += ["DispCorr = " + ("AllEnerPres" if settings.tail_correction else "no")]
     else:
         lines += ["coulombtype = Cut-off", "verlet-buffer-tolerance = -1", f"rlist = {cutoff + 0.1:g}"]
@@ -130,9 +143,10 @@ def _coordinates(system: System) -> str:
     cell = atoms.cell.array if system.periodic else np.eye(3) * (2 * system.reach + 10)
     positions = atoms.positions + (0 if system.periodic else np.diag(cell) / 2 - atoms.positions.mean(0))
     lines: list[str] = []
+    symbols = atoms.get_chemical_symbols()
     for residue, (kind, own) in enumerate(_molecules(system), 1):
         for atom in own:
-            label = f"{residue % 100000:5d}{f'M{kind}':<5}{atoms.symbols[atom]:>5}{(len(lines) + 1) % 100000:5d}"
+            label = f"{residue % 100000:5d}{f'M{kind % 10000}':<5}{symbols[atom]:>5}{(len(lines) + 1) % 100000:5d}"
             lines.append(label + "".join(f"{x:16.11f}" for x in positions[atom] / NM))
     box = " ".join(f"{x:.11f}" for x in cell.ravel()[[0, 4, 8, 1, 2, 3, 5, 6, 7]] / NM)
     return "\n".join(["Written by ffengine", str(len(lines)), *lines, box, ""])
@@ -143,12 +157,14 @@ def _topology(system: System) -> str:
     blocks, masses, tables = [], system.atoms.get_masses(), _formula_rows(system)
     for kind, ((assignment, copies), order) in enumerate(zip(system.typed.groups, _orders(system), strict=True)):
         molecule, place = assignment.molecule, np.argsort(order) + 1
+        if (masses[copies] != masses[copies[0]]).any():
+            raise FFEngineError(f"copies of {molecule.name} differ in their masses; export to LAMMPS or OpenMM")
         blocks += ["", "[ moleculetype ]", f"M{kind} 3", "", "[ atoms ]"]
         for number, atom in enumerate(order, 1):
             label = f"t{len(names)}_{re.sub('[^A-Za-z0-9_]', '_', assignment.types[atom])[:20]}"
             name = names.setdefault((molecule.numbers[atom], assignment.lennard_jones[atom].values), label)
             values = numbers(assignment.charges[atom], masses[copies[0, atom]])
-            blocks.append(f"{number} {name} 1 M{kind} {molecule.symbols[atom]} {number} {values}")
+            blocks.append(f"{number} {name} 1 M{kind % 10000} {molecule.symbols[atom]} {number} {values}")
         sections: dict[str, list[str]] = {}
         for section, atoms, text in _interactions(assignment, tables):
             sections.setdefault(section, []).append(f"{numbers(*place[list(atoms)])} {text}")
@@ -203,7 +219,7 @@ def evaluate(system: System, out: Path) -> tuple[dict[str, float], np.ndarray, f
     threads = ["-ntomp", os.environ.get("OMP_NUM_THREADS", "1"), *one_rank]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        for path in [*paths(out), *(out / table for table in _table_options(system)[1:])]:
+        for path in paths(out):
             shutil.copy(path, folder)
         with (folder / "run.mdp").open("a") as settings:
             settings.write("nstfout = 1\n")

@@ -2,32 +2,28 @@
 
 from __future__ import annotations
 
+import shlex
 import shutil
 import tempfile
 from pathlib import Path
 
 import numpy as np
 
+from ffengine.core.ewald import COULOMB
 from ffengine.engines import lammps
+from ffengine.engines.slabs import is_slab
 from ffengine.opls.formulas import tabulate
 from ffengine.opls.lookup import FORMULA_KINDS, KCAL_PER_MOL, Parameters
 from ffengine.opls.system import SCALE_14, System, numbers
 
 NAME = "LAMMPS"
-MISSING = "LAMMPS was not found. Put lmp on the PATH, or name the program in FFENGINE_LAMMPS."
+MISSING = lammps.MISSING
 TABLE_POINTS = 9001
 _FAMILIES = {"bond": "bond", "angle": "angle", "torsion": "dihedral", "improper": "improper"}
 _INERT = str.maketrans("&$", "+S", '"')  # these have effects even in a comment
 _RUN = "# Minimise, then run 10 ps at 300 K."
-_DYNAMICS = """minimize 0 1 200 2000
-reset_timestep 0
-timestep 0.5
-velocity all create 300 1 mom yes dist gaussian
-fix dynamics all nvt temp 300 300 100
-thermo 100
-thermo_style custom step temp pe etotal press
-run 20000
-"""
+_DYNAMICS = "minimize 0 1 200 2000\nreset_timestep 0\n" + lammps.dynamics(0.5, 100, 20_000)
+_NAME_LENGTH = 60  # LAMMPS cuts the lines of a data file at 256 characters, and may read the rest as a new one
 
 Types = dict[tuple[Parameters, float], int]  # the number of each row and weight
 
@@ -46,7 +42,7 @@ def paths(out: Path) -> list[Path]:
 
 
 def command(out: Path) -> str:
-    return f"cd {out} && lmp -in in.lammps"
+    return f"cd {shlex.quote(str(out))} && lmp -in in.lammps"
 
 
 def files(system: System, out: Path) -> dict[Path, str]:
@@ -67,23 +63,19 @@ def _data(system: System, types: dict[str, Types], listed: dict[str, list[tuple[
     kind_of = [kinds.setdefault(kind, len(kinds) + 1) for kind in described]
     columns = zip(system.molecule_of + 1, kind_of, system.typed.charges, atoms.positions, strict=True)
     sections = {
-        "Masses": [f"{numbers(mass)}  # {name.encode('ascii', 'replace').decode()}" for name, mass, _, _ in kinds],
+        "Masses": [f"{numbers(mass)}  # {name!a:.{_NAME_LENGTH}}" for name, mass, _, _ in kinds],
         "Pair Coeffs": [numbers(epsilon / KCAL_PER_MOL, sigma) for _, _, sigma, epsilon in kinds],
         "Atoms  # full": [f"{own} {kind} {numbers(charge, *position)}" for own, kind, charge, position in columns],
     }
-    lines = ["LAMMPS data file written by ffengine; in.lammps lists any estimated values", ""]
-    lines += [f"{len(atoms)} atoms", f"{len(kinds)} atom types"]
+    lines = [f"{len(atoms)} atoms", f"{len(kinds)} atom types"]
     for family, name in _FAMILIES.items():
         lines += [f"{len(listed[family])} {name}s", f"{len(types[family])} {name} types"]
         sections[f"{name.capitalize()}s"] = [numbers(kind, *(i + 1 for i in own)) for kind, own in listed[family]]
-    cell, points = atoms.cell.array, atoms.positions
-    bounds = [np.zeros(3), np.diag(cell)] if system.periodic else [points.min(0) - 50, points.max(0) + 50]
-    lines += ["", *(f"{numbers(low, high)} {x}lo {x}hi" for x, low, high in zip("xyz", *bounds, strict=True))]
-    if system.periodic and np.tril(cell, -1).any():
-        lines.append(f"{numbers(cell[1, 0], cell[2, 0], cell[2, 1])} xy xz yz")
-    for title, rows in sections.items():
-        lines += ["", title, "", *(f"{number} {row}" for number, row in enumerate(rows, 1))] * bool(rows)
-    return "\n".join(lines) + "\n"
+    if system.periodic:
+        return lammps.data_text(lines, np.zeros(3), atoms.cell.array, sections)
+    return lammps.data_text(
+        lines, atoms.positions.min(0) - 50, np.diag(np.ptp(atoms.positions, axis=0) + 100), sections
+    )
 
 
 def _coefficients(row: Parameters, weight: float, number: int, hybrid: bool) -> str:
@@ -119,12 +111,29 @@ def _script(system: System, types: dict[str, Types]) -> str:
         lines += [f"{name}_coeff {n} {_coefficients(*key, n, hybrid)}" for key, n in types[family].items()]
     most = max(2000, 3 * int(settings.cutoff**3) if system.periodic else len(system.atoms))
     lines += [f"kspace_style pppm {settings.ewald_tolerance / 10:g}"] * ewald
+    lines += _dipole_correction(system) if is_slab(system) else []
     lines += ["neighbor 2.0 nsq"] * (not system.periodic) + [f"neigh_modify one {most} page {50 * most}", "", _RUN]
     rigid = ""
     for family in ("bond", "angle"):
         if own := [number for (row, _), number in types[family].items() if row.kind.startswith("rigid")]:
             rigid += f" {family[0]} {numbers(*own)}"
     return "\n".join([*lines, *[f"fix rigid all shake 1e-8 100 0{rigid}"] * bool(rigid), _DYNAMICS])
+
+
+def _dipole_correction(system: System) -> list[str]:
+    """By hand, because ``kspace_modify slab`` takes no skewed cell."""
+    factor = 2 * np.pi * COULOMB / KCAL_PER_MOL / system.atoms.get_volume()
+    return [
+        "# The slab's dipole correction, 2 pi Mz^2 / V. The cell must stay as it is.",
+        "compute height all property/atom zu",
+        "variable moment atom q*c_height",
+        "compute moment all reduce sum v_moment",
+        "variable total equal c_moment",
+        f"variable dipole_energy atom {numbers(factor)}*v_moment*v_total",
+        f"variable dipole_force atom {numbers(-2 * factor)}*q*v_total",
+        "fix dipole all addforce 0 0 v_dipole_force energy v_dipole_energy",
+        "fix_modify dipole energy yes",
+    ]
 
 
 def _table(row: Parameters, number: int) -> str:
@@ -135,8 +144,8 @@ def _table(row: Parameters, number: int) -> str:
 
 def evaluate(system: System, out: Path) -> tuple[dict[str, float], np.ndarray, float]:
     """The terms and forces that LAMMPS finds for the written files, in eV and Å, and its relative precision."""
-    terms = {"bond": "ebond", "angle": "eangle", "torsion": "edihed", "improper": "eimp", "nonbonded": "epair"}
-    single_point = f"""thermo_style custom pe {" ".join(terms.values())}
+    terms = {"bond": "ebond", "angle": "eangle", "torsion": "edihed", "improper": "eimp", "nonbonded": "pe-emol"}
+    single_point = f"""thermo_style custom pe emol
 run 0 post no
 print "{" ".join(f"$({name}:%.17g)" for name in terms.values())}" file terms screen no
 write_dump all custom forces fx fy fz modify sort id format float %.17g

@@ -18,7 +18,8 @@ from ffengine.engines import lammps
 from ffengine.engines.comparison import Comparison, Deviation
 from ffengine.parsers import Library
 from ffengine.parsers.errors import FFEngineError
-from ffengine.parsers.files import write_atomically
+from ffengine.parsers.files import write_together
+from ffengine.parsers.saving import checked_text
 from ffengine.reaxff import ReaxFF
 
 # Our terms by their place in the output of `compute pair reaxff`.
@@ -33,14 +34,6 @@ INPUT_FILES = ("ffield", "data.lammps", "in.lammps")
 _TIGHT_TOLERANCE = {"qeq": 1e-11, "acks2": 1e-18}  # the errors of its ACKS2 charges go as the root of this
 _DIVERGED_CHARGE = 100.0  # e
 _ROOMY_LISTS = "safezone 2 mincap 200 minhbonds 200"
-_DYNAMICS = """
-timestep 0.25
-velocity all create 300 1 mom yes dist gaussian
-fix dynamics all nvt temp 300 300 25
-thermo 100
-thermo_style custom step temp pe etotal press
-run 1000
-"""
 
 
 def setup_script(
@@ -73,7 +66,7 @@ def _require_classical(model: ReaxFF) -> None:
 
 
 def elements_of(atoms: Atoms) -> list[str]:
-    return sorted(set(atoms.symbols))
+    return [symbol for symbol, _ in lammps.atom_types(atoms)]
 
 
 def safe_supercell(atoms: Atoms) -> Atoms:
@@ -90,10 +83,12 @@ def write_inputs(model: ReaxFF, atoms: Atoms, folder: Path) -> Atoms:
         raise FFEngineError("LAMMPS makes every structure neutral, but this one has a net charge")
     box = lammps.Box.around(safe_supercell(atoms))
     charges = model.evaluate(box.atoms, forces=False)["charges"].numpy(force=True)
-    folder.mkdir(parents=True, exist_ok=True)
-    model.export_library().save_ffield(folder / "ffield")
-    write_atomically(folder / "data.lammps", box.data_file(elements_of(atoms), charges))
-    write_atomically(folder / "in.lammps", setup_script(model, box, "data.lammps", 1e-6) + _DYNAMICS)
+    texts = (
+        checked_text(model.export_library(), "ffield", folder / "ffield"),
+        box.data_file(elements_of(atoms), charges),
+        setup_script(model, box, "data.lammps", 1e-6) + "\n" + lammps.dynamics(0.25, 25, 1000),
+    )
+    write_together({folder / name: text for name, text in zip(INPUT_FILES, texts, strict=True)})
     return box.atoms
 
 

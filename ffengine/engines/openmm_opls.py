@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import io
+import re
+import shlex
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ase import units
 
+from ffengine.core.ewald import COULOMB
+from ffengine.engines.programs import KJ, NM
+from ffengine.engines.slabs import is_slab
 from ffengine.opls.formulas import formula_of
 from ffengine.opls.lookup import FORMULA_KINDS, KCAL_PER_MOL
 from ffengine.opls.system import SCALE_14, System
 from ffengine.parsers.errors import FFEngineError
 
 NAME = "OpenMM"
-KJ, NM = units.kJ / units.mol, units.nm
 GROUPS = ("bond", "angle", "torsion", "improper", "nonbonded")  # by force group
 MISSING = "OpenMM is not installed; add it with: pip install openmm"
 
@@ -25,10 +28,12 @@ _SCRIPT = '''"""Minimise, then run 10 ps at 300 K."""
 import sys
 from pathlib import Path
 
+here = Path(__file__).resolve()
+sys.path = [folder for folder in sys.path if Path(folder).resolve() != here.parent]  # this file may be openmm.py
+
 import openmm
 from openmm import app, unit
 
-here = Path(__file__)
 system = openmm.XmlSerializer.deserialize(here.with_suffix(".xml").read_text())
 structure = app.PDBFile(str(here.with_suffix(".pdb")))
 integrator = openmm.LangevinMiddleIntegrator(300 * unit.kelvin, 1 / unit.picosecond, 1 * unit.femtosecond)
@@ -66,13 +71,13 @@ def paths(out: Path) -> list[Path]:
 
 def files(system: System, out: Path) -> dict[Path, str]:
     declaration, root, body = _openmm().XmlSerializer.serialize(build(system)).split("\n", 2)
-    notes = "\n".join(system.notes()).replace("--", "- -").replace("<", "(").replace(">", ")")
+    notes = re.sub("-(?=-)", "- ", "\n".join(system.notes())).replace("<", "(").replace(">", ")")
     text = f"{declaration}\n{root}\n<!--\n{notes}\n-->\n{body}"
     return dict(zip(paths(out), [text, _pdb(system), _SCRIPT], strict=True))
 
 
 def command(out: Path) -> str:
-    return f"python {paths(out)[2]}"
+    return f"python {shlex.quote(str(paths(out)[2]))}"
 
 
 def build(system: System) -> Any:
@@ -148,7 +153,18 @@ def _nonbonded_forces(system: System) -> list[Any]:
         custom.setUseLongRangeCorrection(settings.tail_correction)
         for force in (standard, custom):
             force.setCutoffDistance(settings.cutoff / NM)
-    return [standard, custom] if needs_custom else [standard]
+    return [standard, *[custom] * needs_custom, *([_dipole_correction(system)] if is_slab(system) else [])]
+
+
+def _dipole_correction(system: System) -> Any:
+    """2π M_z² / V, for which OpenMM has no option."""
+    mm, moment = _openmm(), _openmm().CustomExternalForce("q*z")
+    moment.addPerParticleParameter("q")
+    for atom, charge in enumerate(system.typed.charges):
+        moment.addParticle(atom, [charge])
+    force = mm.CustomCVForce(f"{2 * np.pi * COULOMB * NM**2 / system.atoms.get_volume() / KJ:.17g}*moment^2")
+    force.addCollectiveVariable("moment", moment)
+    return force
 
 
 def _pdb(system: System) -> str:

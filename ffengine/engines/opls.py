@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import tempfile
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from types import ModuleType
@@ -13,10 +14,12 @@ from ase import Atoms
 
 from ffengine.engines import gromacs_opls, lammps_opls, openmm_opls
 from ffengine.engines.comparison import Comparison, Deviation
+from ffengine.engines.programs import check_cell
+from ffengine.engines.slabs import boxed_slab, is_slab
 from ffengine.opls.model import OPLS
 from ffengine.opls.system import System
 from ffengine.parsers.errors import FFEngineError
-from ffengine.parsers.files import write_atomically
+from ffengine.parsers.files import write_together
 
 ENGINES: dict[str, ModuleType] = {"openmm": openmm_opls, "lammps": lammps_opls, "gromacs": gromacs_opls}
 EWALD_MARGIN = 50  # engines read one Ewald tolerance differently, and it bounds a mean error, not the largest
@@ -26,10 +29,13 @@ def write_inputs(model: OPLS, atoms: Atoms, engine: str, out: str | PathLike[str
     """Write an engine's files, and return what they hold: a cell that is too small for the engine is repeated."""
     if engine not in ENGINES:
         raise FFEngineError(f"there is no engine {engine!r}; choose from {', '.join(ENGINES)}")
+    check_cell(atoms)
     system = model.system(atoms)
-    system = system.boxed(ENGINES[engine].least_width(system))
-    for path, text in ENGINES[engine].files(system, Path(out)).items():
-        write_atomically(path, text)
+    if model.offsets.any():
+        system = replace(system, library=f"{system.library} (without its energy offsets)")
+    width = ENGINES[engine].least_width(system)
+    system = boxed_slab(system, width) if is_slab(system) else system.boxed(width)
+    write_together(ENGINES[engine].files(system, Path(out)))
     return system
 
 

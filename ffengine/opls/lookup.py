@@ -72,6 +72,7 @@ def check_form(library: Library) -> None:
         )
     known = (*NUMERIC_KINDS, *_OTHER_KINDS)
     unknown = [kind for kind in library.kinds if kind not in known and has_rows(kind) and library.entries(kind)]
+    unknown += library.unknown_terms
     if library.combination(LENNARD_JONES) == "sixthpower":
         unknown.append("the sixthpower combination rule")
     if unknown:

@@ -17,6 +17,7 @@ from rdkit import Chem, rdBase
 from rdkit.Chem import rdqueries
 
 from ffengine.parsers.errors import FFEngineError
+from ffengine.parsers.model import one_line
 
 MAX_MOLECULE_ATOMS = 10_000
 CACHED_MOLECULES = 4096
@@ -29,6 +30,7 @@ _KEEP_HYDROGENS = Chem.SmilesParserParams()
 _KEEP_HYDROGENS.removeHs = False  # type: ignore[assignment]
 _DATIVE_OXIDE = Chem.MolFromSmarts("[#15,#16,#17;+1,+2,+3]-[OX1-]")
 _RADICAL = rdqueries.NumRadicalElectronsGreaterQueryAtom(0)
+MAPPED_ATOM = rdqueries.HasPropQueryAtom("molAtomMapNumber")
 _ANY_BOND = Chem.MolFromSmarts("*~*")
 _BRACKET_ATOM = re.compile(r"\[[^\]]*\]")
 
@@ -242,8 +244,9 @@ def sanitized(mol: Chem.Mol) -> Chem.Mol:
     try:
         with rdBase.BlockLogs():
             Chem.SanitizeMol(mol)
-    except Chem.MolSanitizeException as error:
-        raise FFEngineError(f"the structure is not chemically valid ({error}); check its bonds and charges") from None
+    except (Chem.MolSanitizeException, RuntimeError) as error:
+        cause = one_line(str(error))[:120]
+        raise FFEngineError(f"the structure is not chemically valid ({cause}); check its bonds and charges") from None
     return mol
 
 
@@ -273,7 +276,7 @@ def mixture_from_rdkit(given: Chem.Mol, may_be_mapped: bool = True) -> Mixture:
         mol = Chem.AddHs(sanitized(mol))
     atoms = list(map(mol.GetAtomWithIdx, range(mol.GetNumAtoms()))) if may_be_mapped or len(fragments) > 1 else []
     map_numbers = [atom.GetAtomMapNum() for atom in atoms] or [0] * mol.GetNumAtoms()
-    position = _input_positions(map_numbers)
+    position = input_positions(map_numbers)
     if len(fragments) == 1:
         for atom in atoms if any(map_numbers) else ():
             atom.SetAtomMapNum(0)
@@ -291,7 +294,7 @@ def mixture_from_rdkit(given: Chem.Mol, may_be_mapped: bool = True) -> Mixture:
     return Mixture.of(placed)
 
 
-def _input_positions(map_numbers: list[int]) -> np.ndarray:
+def input_positions(map_numbers: list[int]) -> np.ndarray:
     """Mapped atoms come first, by number, when every atom before the added hydrogens is mapped."""
     n_mapped = sum(map(bool, map_numbers))
     if not all(map_numbers[:n_mapped]) or not n_mapped:
@@ -302,15 +305,26 @@ def _input_positions(map_numbers: list[int]) -> np.ndarray:
     return np.concatenate([np.argsort(np.argsort(map_numbers[:n_mapped])), np.arange(n_mapped, len(map_numbers))])
 
 
+def parse_smiles(smiles: str) -> Chem.Mol | None:
+    """The unsanitised molecule, or None if this is no SMILES."""
+    with rdBase.BlockLogs():
+        return Chem.MolFromSmiles(smiles, sanitize=False) if smiles.isascii() and "\0" not in smiles else None
+
+
 @lru_cache(CACHED_MOLECULES)
 def mixture_from_smiles(smiles: str) -> Mixture:
-    with rdBase.BlockLogs():
-        mol = Chem.MolFromSmiles(smiles, sanitize=False) if smiles.isascii() else None
-    if mol is None:
+    if not smiles:
+        raise FFEngineError("this entry has no SMILES; add one, or remove the row")
+    return mixture_from_rdkit(*read_smiles(smiles))
+
+
+def read_smiles(smiles: str) -> tuple[Chem.Mol, bool]:
+    """The unsanitised molecule, and whether it has map numbers."""
+    if (mol := parse_smiles(smiles)) is None:
         raise FFEngineError(f"{smiles[:80]!r} is not valid SMILES; check its brackets, ring numbers and symbols")
     mapped = bool(re.search(r":\d+\]", smiles))
     if "[H]" in smiles and not mapped:  # hydrogens go last, as if they had been left out
         mol.UpdatePropertyCache(strict=False)
         with rdBase.BlockLogs():
             mol = Chem.RemoveHs(mol, sanitize=False)
-    return mixture_from_rdkit(mol, mapped)
+    return mol, mapped

@@ -1,4 +1,7 @@
-"""Molecules from a geometry: bonds by distance, then bond orders and formal charges by valence."""
+"""Molecules from a geometry: bonds by distance, then bond orders and formal charges by valence.
+
+SciPy is imported where it is used: it takes longer to load than a library, and given bonds need none of it.
+"""
 
 from __future__ import annotations
 
@@ -9,10 +12,6 @@ import numpy as np
 from ase import Atoms
 from ase.data import chemical_symbols, covalent_radii
 from ase.geometry import complete_cell, minkowski_reduce
-from scipy.optimize import Bounds, LinearConstraint, milp
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
 
 from ffengine.opls import molecules
 from ffengine.opls.molecules import CACHED_MOLECULES, Bonds, Mixture, Placed
@@ -20,6 +19,8 @@ from ffengine.parsers.errors import FFEngineError
 
 BOND_SLACK = 0.4  # Å beyond the sum of covalent radii
 OVERLAP = 0.4  # Å; nuclei are never this close
+_PIECE = 500  # atoms
+MAX_COORDINATE = 1e9  # Å
 MAX_SEARCH_NODES, MAX_SEARCH_SECONDS = 2000, 20.0
 GIVE_BONDS = "give the bonds, as an SDF file or as info['mapped_smiles']"
 
@@ -99,18 +100,27 @@ def periodic_basis(cell: np.ndarray, pbc: np.ndarray) -> np.ndarray:
     return complete_cell(minkowski_reduce(periodic, pbc)[0])
 
 
+def bonding_radii(numbers: np.ndarray) -> np.ndarray:
+    """Two atoms are bonded within the sum of these and ``BOND_SLACK``. Metals, being ions, never are."""
+    return np.where(BONDS_COVALENTLY[numbers], covalent_radii[numbers], -np.inf)
+
+
 def find_bonds(atoms: Atoms) -> np.ndarray:
     """Pairs of non-metal atoms at covalent distance, through the cell's faces too: [bonds, 2]."""
-    if not len(atoms) or not np.isfinite(atoms.positions).all() or not np.isfinite(atoms.cell.array).all():
-        raise FFEngineError("the structure needs atoms, all at finite positions")
-    radii = np.where(BONDS_COVALENTLY[atoms.numbers], covalent_radii[atoms.numbers], -np.inf)
+    from scipy.spatial import KDTree
+
+    if not len(atoms) or not all((np.abs(x) < MAX_COORDINATE).all() for x in (atoms.positions, atoms.cell.array)):
+        raise FFEngineError(f"the structure needs atoms, all at finite positions, and within {MAX_COORDINATE:g} Å")
+    radii = bonding_radii(atoms.numbers)
     reach = max(2 * radii.max() + BOND_SLACK, OVERLAP)
     points, owner = _with_images(atoms, reach)
     tree = KDTree(points)
-    distances, partners = tree.query(points[: len(atoms)], k=2)
-    for atom in np.flatnonzero(distances[:, 1] < OVERLAP)[:1]:
-        other = owner[partners[atom][partners[atom] != atom][0]]
-        raise FFEngineError(f"atoms {atom} and {other} are at the same place, or nearly; are the positions in Å?")
+    for start in range(0, len(atoms), _PIECE):  # where many atoms coincide, each query passes over them all
+        distances, partners = tree.query(points[start : min(start + _PIECE, len(atoms))], k=2)
+        for row in np.flatnonzero(distances[:, 1] < OVERLAP)[:1]:
+            atom = start + row
+            other = owner[partners[row][partners[row] != atom][0]]
+            raise FFEngineError(f"atoms {atom} and {other} are at the same place, or nearly; are the positions in Å?")
     sites = tree.query_pairs(reach, output_type="ndarray")
     lengths = np.linalg.norm(points[sites[:, 0]] - points[sites[:, 1]], axis=1)
     pairs = np.sort(owner[sites], axis=1)
@@ -158,6 +168,8 @@ def _cached_mixture(numbers: bytes, bonds: bytes, charge: int | None) -> Mixture
 
 
 def _mixture(numbers: np.ndarray, bonds: np.ndarray, charge: int | None) -> Mixture:
+    from scipy.sparse import coo_array, csgraph
+
     degrees = np.bincount(bonds.ravel(), minlength=len(numbers))
     for atom in np.unique(numbers * (degrees.max() + 1) + degrees, return_index=True)[1]:
         if degrees[atom] not in _STATES.get(symbol := chemical_symbols[numbers[atom]], ()):
@@ -166,7 +178,7 @@ def _mixture(numbers: np.ndarray, bonds: np.ndarray, charge: int | None) -> Mixt
                 f"OPLS describes. Check the element, the geometry and that all hydrogens are there, or {GIVE_BONDS}."
             )
     graph = coo_array((np.ones(len(bonds)), tuple(bonds.T)), shape=(len(numbers),) * 2)
-    parts = list(molecules.split_graph(connected_components(graph, directed=False)[1], bonds))
+    parts = list(molecules.split_graph(csgraph.connected_components(graph, directed=False)[1], bonds))
     skeletons = [(tuple(numbers[members].tolist()), own) for members, own, _ in parts]
     solved = [_lewis_structure(*skeleton, None) for skeleton in skeletons]
     missing = 0 if charge is None else charge - sum(molecule.charge for molecule, _ in solved)
@@ -222,6 +234,9 @@ def _lewis_structure(numbers: tuple[int, ...], bonds: Bonds, charge: int | None)
 @lru_cache(CACHED_MOLECULES)
 def _solve_valences(numbers: tuple[int, ...], bonds: Bonds, charge: int | None) -> Placed:
     """An integer program: one state per atom, whose extra bonds equal the extra orders of its bonds."""
+    from scipy.optimize import Bounds, LinearConstraint, milp
+    from scipy.sparse import coo_array
+
     n_atoms, n_bonds, ends = len(numbers), len(bonds), np.array(bonds, dtype=int).reshape(-1, 2)
     degrees = np.bincount(ends.ravel(), minlength=n_atoms)
     table = [(i, *state) for i, z in enumerate(numbers) for state in _STATES[chemical_symbols[z]][degrees[i]]]

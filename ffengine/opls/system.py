@@ -99,7 +99,7 @@ class System:
         if not self.periodic:
             return self
         if not atoms.pbc.all():
-            raise FFEngineError("only molecules and fully periodic cells are exported; add vacuum and set pbc=True")
+            raise FFEngineError("LAMMPS and GROMACS have no Ewald sum for a wire; add vacuum and set pbc=True")
         positions = atoms.positions + whole_shifts(atoms, mixture) @ atoms.cell.array
         cell, rotation = _lower_triangular(atoms.cell.array)
         repeats = [math.floor(least_width / width) + 1 for width in np.diag(cell)]

@@ -1,5 +1,8 @@
 """Exports against OpenMM, LAMMPS and GROMACS."""
 
+import copy
+import re
+import shlex
 import subprocess
 import sys
 from functools import cache
@@ -75,15 +78,19 @@ def test_a_wrong_export_is_noticed(engine, tmp_path):
 def test_the_inputs_run(engine, tmp_path):
     box = liquid(["O"] * 25 + ["[Li+]", PF6], 3, 4.6, noise=0)
     opls.write_inputs(OPLS(model("oplsaa-spce").library, cutoff=5.0, ewald_tolerance=1e-3), box, engine, tmp_path)
-    if engine == "lammps":
-        script = tmp_path / "in.lammps"
-        script.write_text(script.read_text().replace("run 20000", "run 20"))
+    run_inputs(engine, tmp_path, steps=20)
+
+
+def run_inputs(engine, folder, steps):
+    if script := {"lammps": "in.lammps", "openmm": "system.py"}.get(engine):
+        text = (folder / script).read_text().replace("run 20000", f"run {steps}")
+        (folder / script).write_text(re.sub("(minimize 0 1 |maxIterations=)200", rf"\g<1>{10 * steps}", text))
     commands = {
-        "openmm": [sys.executable, "system.py", "100"],
+        "openmm": [sys.executable, "system.py", str(5 * steps)],
         "lammps": ["lmp", "-in", "in.lammps"],
-        "gromacs": ["sh", "run.sh", "-nsteps", "20", "-ntmpi", "1"],
+        "gromacs": ["sh", "run.sh", "-nsteps", str(steps), "-ntmpi", "1"],
     }
-    done = subprocess.run(commands[engine], cwd=tmp_path, capture_output=True, text=True)
+    done = subprocess.run(commands[engine], cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-500:] + done.stderr[-1500:]
     assert "nan" not in done.stdout.lower().split()
 
@@ -99,8 +106,45 @@ def test_the_command_labels_estimates_and_verifies(engine, tmp_path):
         assert "type of Cl bonded to C (atoms 0, 2): nearest type opls_800" in text
 
 
-def test_slabs_are_not_exported(tmp_path):
-    slab = liquid(["O"], 2, 3.3)
-    slab.positions, slab.pbc = model().system(slab).boxed(0).atoms.positions, [True, True, False]
+def polar_slab(pbc=(True, False, True)):
+    """An ion pair across a film of water, in a skewed and turned cell with no vector along its open axis."""
+    slab = liquid(["[Na+]", "O", "O", "[Cl-]", "O", "O", "O", "O"], 2, 4.2)
+    slab.positions = model().system(slab).boxed(0).atoms.positions
+    slab.cell, slab.pbc = np.array([[8.4, 0, 0], [0, 8.4, 0], [9.4, 0, 8.4]]) * np.array(pbc)[:, None], pbc
+    slab.rotate(40, (1, 2, 3), rotate_cell=True)
+    return slab
+
+
+def test_a_slab_keeps_its_energy_and_forces(engine, tmp_path):
+    slab = polar_slab()
+    system = opls.write_inputs(model(), slab, engine, tmp_path)
+    terms, forces, _ = opls.ENGINES[engine].evaluate(system, tmp_path)
+    expected = model().evaluate(slab)
+    assert sum(terms.values()) * len(slab) / len(forces) == pytest.approx(expected["energy"].item(), abs=5e-4)
+    np.testing.assert_allclose(np.linalg.norm(forces[: len(slab)], axis=1), expected["forces"].norm(dim=1), atol=3e-4)
+    assert opls.compare(model(), system, engine, tmp_path).agrees
+    run_inputs(engine, tmp_path, steps=2)
+
+
+def test_wires_are_refused(tmp_path):
     with pytest.raises(FFEngineError, match="add vacuum"):
-        opls.write_inputs(model(), slab, "lammps", tmp_path)
+        opls.write_inputs(model(), polar_slab((True, False, False)), "lammps", tmp_path)
+
+
+def test_names_stay_text(engine, tmp_path):
+    name = 'x---><a/>&$(1/0)${v}\\"""`false`;[atoms]é' + "y" * 300 + "&"
+    model().library.save_frc(tmp_path / "plain.frc")
+    text = (tmp_path / "plain.frc").read_text("utf-8").replace("#define oplsaa", f"#define {name}")
+    (path := tmp_path / "odd.frc").write_text(
+        re.sub(r"opls_800\b", lambda _: name.replace('"', "").replace("\\", ""), text)
+    )
+    out = tmp_path / "my run; $(false)"
+    assert max(differences(OPLS(path), conformer("ClCCl"), engine, out).values()) < 1e-6
+    assert str(out) in " ".join(shlex.split(opls.ENGINES[engine].command(out)))
+
+
+def test_omitted_offsets_are_stated(tmp_path):
+    shifted = copy.deepcopy(model())
+    shifted.offsets[8] = -2000.0
+    opls.write_inputs(shifted, conformer("O"), "lammps", tmp_path)
+    assert "without its energy offsets" in (tmp_path / "in.lammps").read_text()

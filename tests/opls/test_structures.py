@@ -105,6 +105,15 @@ def test_files_give_the_types_and_bonds_of_the_smiles(tmp_path):
     assert [record.mixture().smiles for record in read_molecules(tmp_path / "formate.mol2")] == ["O=C[O-]"] * 2
 
 
+def test_a_conformer_has_the_order_and_the_stereochemistry_of_its_smiles():
+    (mapped,) = read_structures("[H:2][O:3][C:1]([H:4])=[O:5]")
+    assert str(mapped.symbols) == "CHOHO"
+    cis, trans = (read_structures(rf"C/C=C{mark}C")[0].get_dihedral(0, 1, 2, 3) for mark in "\\/")
+    assert np.cos(np.radians([cis, trans])) == pytest.approx([1, -1], abs=0.05)
+    left, right = (read_structures(f"F[C{mark}H](Cl)Br")[0].get_dihedral(0, 1, 2, 3) for mark in ("@", "@@"))
+    assert (left - 180) * (right - 180) < 0
+
+
 def run(*arguments):
     return CliRunner().invoke(app, ["type", *map(str, arguments)])
 

@@ -147,7 +147,7 @@ def test_octahedral_centres_get_their_formula_or_a_refusal():
         ("[Fe+2]", "Fe.. without bonds"),
         ("C1CC", "not valid SMILES"),
         ("C(C)(C)(C)(C)C", "not chemically valid"),
-        ("", "no atoms"),
+        ("", "no SMILES"),
         ("[CH3:1][OH:1]", "map number 1 is used 2 times"),
         ("C" * 10_001, "the limit for typing"),
     ],

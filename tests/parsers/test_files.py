@@ -3,7 +3,6 @@
 import contextlib
 import gzip
 import json
-import random
 import subprocess
 import sys
 import warnings
@@ -15,20 +14,8 @@ from ffengine.parsers.diff import compare_libraries
 from ffengine.parsers.errors import FFEngineError
 from ffengine.parsers.files import MAX_FILE_BYTES, read_text, write_atomically
 from ffengine.parsers.model import Section, Text
+from tests.parsers.formats import damaged
 from tests.parsers.samples import FRC, edited, line_of, read_from, refusal, saved, shipped, text_of
-
-JUNK = [
-    *'#!@>{}[]",:*-0 \n\0é',
-    "#end",
-    "#include ",
-    "nan",
-    "1e999",
-    "9" * 5000,
-    "null",
-    "\\ud800",
-    "@units",
-    "\n1.0 1 x",
-]
 
 
 def test_unreadable_files(tmp_path):
@@ -106,21 +93,13 @@ def test_diff_reports_template_precedence(tmp_path):
     assert [(d.key, d.column) for d in differences] == [(("h+",), "smarts"), (("h+",), "precedence")]
 
 
-def damaged(text, rng):
-    for _ in range(rng.randint(1, 2)):
-        start = rng.randrange(len(text))
-        text = text[:start] + rng.choice(["", *JUNK]) + text[start + rng.choice([0, 1, 3, 30]) :]
-    return text
-
-
 @pytest.mark.parametrize(("form", "spelling"), [("opls", "frc"), ("opls", "json"), ("reax", "frc"), ("reax", "ffield")])
 def test_damaged_file_is_refused_or_survives_a_round_trip(tmp_path, form, spelling, trials=40):
     text = text_of(read_from(tmp_path, FRC) if form == "opls" else shipped("CH_2018"), spelling, tmp_path)
-    rng = random.Random(0)
     accepted = []
-    for _ in range(trials):
+    for seed in range(trials):
         with contextlib.suppress(FFEngineError), warnings.catch_warnings(action="ignore"):
-            accepted.append(read_from(tmp_path, damaged(text, rng)))
+            accepted.append(read_from(tmp_path, damaged(text, seed)))
     assert 0 < len(accepted) < trials
     with warnings.catch_warnings(action="ignore"):
         for library in accepted:
