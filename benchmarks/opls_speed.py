@@ -59,8 +59,8 @@ def openmm_forces(context: Any) -> np.ndarray:
     return context.getState(getEnergy=True, getForces=True).getForces(asNumpy=True)._value
 
 
-def openmm_dynamics(atoms: Atoms) -> Any:
-    context = openmm_context(atoms)
+def openmm_dynamics(atoms: Atoms, tolerance: float = TOLERANCE) -> Any:
+    context = openmm_context(atoms, "CPU", tolerance)
     context.setVelocitiesToTemperature(300, 1)
     context.getIntegrator().step(WARM_UP)
     return lambda steps: seconds(lambda: context.getIntegrator().step(steps)) / steps

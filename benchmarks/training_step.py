@@ -6,7 +6,7 @@ A step is the forces, their mean squared error, its gradient in every parameter,
 build their batch and neighbour list beforehand. Exits with 1 if the target is missed.
 """
 
-from one_core import DATA  # isort: skip
+from cores import DATA  # isort: skip
 
 import sys
 import time
@@ -38,17 +38,20 @@ def stepper(model: torch.nn.Module, forces: Callable[[], torch.Tensor], referenc
     return step
 
 
-def main() -> bool:
+def steppers(frames: list[ase.Atoms]) -> dict[str, Callable[[], float]]:
     torch.set_default_dtype(torch.float64)
-    frames = ase.io.read(DATA / "dft/ethanol/train.extxyz", ":256")
     reference = torch.tensor(np.concatenate([atoms.get_forces() for atoms in frames]))
     ours, batch = ffengine.load(FIELD).requires_grad_(True), ffengine.Batch.from_atoms(frames)
     theirs = ForceStressOutput(ReaxFF(FIELD, trainable="all")).train()
     graph = collate([structure_to_graph({"pos": x.positions, "atomic_numbers": x.numbers}, 10.0) for x in frames])
-    steps = {
+    return {
         "ffengine": stepper(ours, lambda: predict(ours, batch, differentiable=True).forces, reference),
         "xnn": stepper(theirs, lambda: theirs(graph)["forces"], reference),
     }
+
+
+def main() -> bool:
+    steps = steppers(ase.io.read(DATA / "dft/ethanol/train.extxyz", ":256"))
     losses, best = {name: step() for name, step in steps.items()}, dict.fromkeys(steps, np.inf)
     for name, step in REPEATS * list(steps.items()):
         start = time.perf_counter()
