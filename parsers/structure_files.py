@@ -47,6 +47,8 @@ def _read_with_ase(path: Path) -> list[Atoms]:
         path.stat()
         if (kind := filetype(str(path))) == "extxyz":
             return list(xyz_frames(structure_text(path), str(path)))
+        if kind in ("sdf", "mol"):  # ASE reads only the first molecule; ffengine.opls.reading reads them all
+            raise ParseError("an SDF file has no cell or labels, so it cannot serve here; convert it to .extxyz", path)
         if kind == "cp2k-restart":
             _require_closed_sections(structure_text(path), path)
         return list(ase.io.read(path, ":", do_not_split_by_at_sign=True))

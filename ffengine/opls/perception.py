@@ -131,6 +131,8 @@ def find_bonds(atoms: Atoms) -> np.ndarray:
     shortest = np.full(len(atoms), np.inf)
     np.minimum.at(shortest, pairs, lengths[:, None])
     stray = ((atoms.numbers[pairs] == 1) & (lengths[:, None] > shortest[pairs] + 1e-6)).any(axis=1)  # hydrogen bonds
+    for atom in pairs[~stray & (pairs[:, 0] == pairs[:, 1]), 0][:1]:
+        raise FFEngineError(f"atom {atom} is bonded to its own periodic image, so this is no molecule; check the cell")
     codes = np.unique(pairs[~stray] @ [len(atoms), 1])
     return np.column_stack(np.divmod(codes, len(atoms)))
 

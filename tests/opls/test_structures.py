@@ -73,6 +73,11 @@ def test_a_stated_charge_decides():
         typer()(water)
 
 
+def test_an_atom_bonded_to_its_own_image_is_refused():
+    with pytest.raises(FFEngineError, match="its own periodic image"):
+        typer()(Atoms("S", cell=[2.0, 9, 9], pbc=True))
+
+
 def test_the_search_for_bond_orders_is_bounded(monkeypatch):
     monkeypatch.setattr(perception, "MAX_SEARCH_SECONDS", 0.0)
     with pytest.raises(FFEngineError, match="give the bonds"):
