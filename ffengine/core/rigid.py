@@ -16,6 +16,7 @@ from ffengine.parsers.errors import FFEngineError
 
 TOLERANCE = 1e-10  # relative
 MAX_SWEEPS = 1000
+_OVERSHOOT = 1.25  # successive over-relaxation: halves the sweeps for water
 _WRAPPED = 1.0  # Å by which a bond must be too long before its atoms are taken to have been wrapped
 
 
@@ -107,7 +108,7 @@ def _project(
                 excess, slope = (u * u + v * v + w * w - lengths[k] ** 2) / 2, x * u + y * v + z * w
             if not abs(excess) <= tolerance:
                 stuck = k
-            push = -excess / (slope * (inverse_masses[i] + inverse_masses[j]))
+            push = -_OVERSHOOT * excess / (slope * (inverse_masses[i] + inverse_masses[j]))
             multipliers[k] += push
             for axis in range(3):
                 moves[i, axis] += push * inverse_masses[i] * vectors[k, axis]

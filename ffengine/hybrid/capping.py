@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -53,7 +52,7 @@ class Capped:
             bonds = batch.positions.index_select(0, self._partner) - positions
             positions = positions + self._ratios * (self._shortest(batch, bonds) if batch.pbc.any() else bonds)
         cells = batch.cells.index_select(0, self._present)
-        return replace(self._batch, positions=positions, cells=cells, skin=batch.skin, first_order=batch.first_order)
+        return self._batch.with_fields(positions=positions, cells=cells, skin=batch.skin, first_order=batch.first_order)
 
     def _shortest(self, batch: Batch, bonds: Tensor) -> Tensor:
         links, vectors, cells = self._links, to_array(bonds), to_array(batch.cells)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
 from os import PathLike
 from typing import Any, Self
 
@@ -121,7 +120,7 @@ def not_covered(model: Any, atoms: Atoms) -> str | None:
 
 def with_own_cache(batch: Batch, owner: object) -> Batch:
     """So that two models of one kind do not take each other's lists and charges."""
-    return replace(batch, cache=batch.cache.setdefault((Composite, owner), {}))
+    return batch.with_fields(cache=batch.cache.setdefault((Composite, owner), {}))
 
 
 def merged(terms: Iterable[tuple[Potential, Mapping[str, Term]]]) -> dict[str, Term]:

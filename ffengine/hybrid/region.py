@@ -17,7 +17,8 @@ from ffengine.hybrid.capping import Capped
 from ffengine.hybrid.composite import Composite, name_of, not_covered, with_own_cache
 from ffengine.hybrid.cutting import BONDS_KEY, Choice, Cut, covalent_bonds, cut
 from ffengine.hybrid.embedding import Coupling
-from ffengine.opls.layout import Layout, located, stated
+from ffengine.opls.frames import located, stated
+from ffengine.opls.layout import REACTIVE, Layout
 from ffengine.opls.model import OPLS
 from ffengine.opls.perception import mixture_of
 from ffengine.parsers.errors import FFEngineError
@@ -90,7 +91,7 @@ class Region(Composite):
             return energy
         region, hosts = plan.capped.of(batch), plan.capped.host[None]
         inner = with_own_cache(region, "classical")
-        inner.cache["reactive atoms"] = np.ones(region.n_atoms, bool)
+        inner.cache[REACTIVE] = np.ones(region.n_atoms, bool)
         low, high = self.classical(inner), self.network(with_own_cache(region, "network"))
         offsets = plan.capped.onto_hosts(high.terms.pop("offset").values - low.terms.pop("offset").values)
         energy.terms["offset"] = Term(energy.terms["offset"].values + offsets)
@@ -156,7 +157,7 @@ class Region(Composite):
         if plan is None:
             whole.cache.clear()
             plan = whole.cache[_Plan] = self._plan(batch)
-            whole.cache["reactive atoms"] = plan.capped.mask
+            whole.cache[REACTIVE] = plan.capped.mask
         energy = self.classical(whole)
         if isinstance(self.classical, OPLS):
             known, plan.layout = plan.layout, whole.cache[Layout, self.classical.typer]

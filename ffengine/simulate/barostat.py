@@ -9,23 +9,18 @@ import numpy as np
 from ase import Atoms, units
 from ase.md.bussi import Bussi
 
-from ffengine.core.rigid import lattice_shifts
 from ffengine.parsers.errors import FFEngineError
-from ffengine.simulate.molecules import clusters
-from ffengine.simulate.working import rigid_bonds
+from ffengine.simulate.working import rigid_bonds, rigid_groups
 
 COMPRESSIBILITY = 4.5e-5 / units.bar  # water's; it sets how fast the volume relaxes, and not where to
-_LARGEST_CHANGE = 3e-3  # of ln V in one step
+_LARGEST_CHANGE = 3e-3  # of ln V in one step, beyond the noise; only a badly packed start reaches it
 
 
 class Virial:
     """The pressure on the centres of mass of rigid groups, a free atom being a group of its own."""
 
     def __init__(self, atoms: Atoms):
-        rigid = rigid_bonds(atoms)
-        self._group = np.arange(len(atoms)) if rigid is None else clusters(len(atoms), rigid.pairs)
-        first = np.unique(self._group, return_index=True)[1][self._group]
-        self._shifts = lattice_shifts(atoms.positions - atoms.positions[first], atoms.cell.array, atoms.pbc)
+        self._group = rigid_groups(atoms)
         self._masses = np.bincount(self._group, atoms.get_masses())
         self._shares = atoms.get_masses() / self._masses[self._group]
         self.n_groups = len(self._masses)
@@ -37,8 +32,7 @@ class Virial:
         """From each group's centre to its atoms."""
         if self.n_groups == len(atoms):
             return np.zeros((len(atoms), 3))
-        positions = atoms.positions + self._shifts @ atoms.cell.array
-        return positions - self._summed(self._shares[:, None] * positions).take(self._group, axis=0)
+        return atoms.positions - self._summed(self._shares[:, None] * atoms.positions).take(self._group, axis=0)
 
     def static(self, atoms: Atoms, forces: np.ndarray, arms: np.ndarray) -> float:
         """−∂E/∂V with the groups' shapes fixed, eV/Å³."""
@@ -72,8 +66,9 @@ class CellRescaling(Bussi):
         atoms, volume = self.atoms, self.atoms.get_volume()
         forces, arms = atoms.get_forces(md=True) if forces is None else forces, self._virial.arms(atoms)
         pressure = self._virial.static(atoms, forces, arms) + self._virial.n_groups * self.temp / volume
-        drift = np.clip(self._rate * (pressure - self._pressure), -_LARGEST_CHANGE, _LARGEST_CHANGE)
-        scale = math.exp((drift + math.sqrt(2 * self.temp * self._rate / volume) * self.rng.standard_normal()) / 3)
+        noise = math.sqrt(2 * self.temp * self._rate / volume)
+        drift = min(max(self._rate * (pressure - self._pressure), -_LARGEST_CHANGE - noise), _LARGEST_CHANGE + noise)
+        scale = math.exp((drift + noise * self.rng.standard_normal()) / 3)
         atoms.positions = (atoms.positions - arms) * scale + arms
         atoms.cell = atoms.cell.array * scale
         return super().step(forces)

@@ -15,7 +15,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat,
 from ffengine.core.potential import Potential
 from ffengine.parsers.errors import FFEngineError
 from ffengine.simulate.barostat import CellRescaling, Virial
-from ffengine.simulate.working import Model, calculator_of, parts_of, rigid_bonds, snapshot, working_copy
+from ffengine.simulate.working import Model, calculator_of, has_bond_orders, rigid_bonds, snapshot, working_copy
 
 Positive = Annotated[FiniteFloat, Field(gt=0)]
 Lower = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
@@ -167,4 +167,4 @@ def _default_timestep(model: Model, atoms: Atoms) -> float:
     rigid = rigid_bonds(atoms)
     free = np.delete(atoms.get_masses(), [] if rigid is None else rigid.pairs.ravel())
     timestep = 0.5 if free.min(initial=np.inf) < 4 else 1.0 if len(free) else 2.0
-    return timestep / 2 if any(hasattr(part, "taper_radii") for part in parts_of(model)) else timestep
+    return timestep / 2 if has_bond_orders(model) else timestep

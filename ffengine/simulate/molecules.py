@@ -9,12 +9,10 @@ import torch
 from ase import Atoms
 from ase.data import chemical_symbols, covalent_radii
 from ase.formula import Formula
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from ffengine.core.batch import Batch
 from ffengine.core.neighbours import Neighbours
-from ffengine.simulate.working import NAME, Model, parts_of
+from ffengine.simulate.working import NAME, Model, clusters, has_bond_orders
 
 LEAST_BOND_ORDER = 0.3  # as in LAMMPS's fix reaxff/species
 BOND_STRETCH = 1.3  # times the sum of the covalent radii
@@ -23,9 +21,11 @@ BOND_STRETCH = 1.3  # times the sum of the covalent radii
 def species(atoms: Atoms, model: Model = None) -> dict[str, int]:
     """How many molecules of each formula there are. Bonds follow from the model's bond orders if it has any, and
     else from distances."""
-    if any(hasattr(part, "taper_radii") for part in parts_of(model)):
+    out = {}
+    if has_bond_orders(model):
         with torch.no_grad():
             out = model.evaluate(atoms, forces=False)
+    if "bonds" in out:
         bonds = out["bonds"][out["bond_orders"] > LEAST_BOND_ORDER].numpy(force=True)
     else:
         bonds = bonds_by_distance(atoms)
@@ -46,8 +46,3 @@ def bonds_by_distance(atoms: Atoms) -> np.ndarray:
     cutoffs = BOND_STRETCH * np.add.outer(covalent_radii[numbers], covalent_radii[numbers])
     neighbours = Neighbours(batch, cutoffs.max())
     return neighbours.atom[neighbours.select(batch, neighbours.sites(batch), kinds, cutoffs)].T
-
-
-def clusters(n_atoms: int, bonds: np.ndarray) -> np.ndarray:
-    """For each atom, the number of the connected group that it is in."""
-    return connected_components(coo_array((np.ones(len(bonds)), bonds.T), (n_atoms, n_atoms)), directed=False)[1]

@@ -22,7 +22,7 @@ from ffengine.simulate import formats
 from ffengine.simulate.dynamics import Dynamics, Lower, MDSettings
 from ffengine.simulate.folder import FINAL, LOG, PLOT, REMEDY, SPECIES, Folder
 from ffengine.simulate.molecules import species
-from ffengine.simulate.working import NAME, Model, Progress, has_fixed_bonds
+from ffengine.simulate.working import NAME, Model, Progress, can_react
 
 _STEPS_UNSEEN = 10  # between looks at the clock
 _SECONDS_UNSAVED = 1.0  # a checkpoint that falls sooner after the last is not written
@@ -101,7 +101,7 @@ class _Run:
     def __init__(self, model: Model, atoms: Atoms, settings: dict[str, Any], folder: Folder | None):
         self.settings, self.folder = RunSettings.checked(settings), folder
         self.dynamics = Dynamics(model, atoms, **{k: v for k, v in settings.items() if k in MDSettings.model_fields})
-        self._reactive, self._trajectory = not has_fixed_bonds(model), f"trajectory.{self.settings.trajectory}"
+        self._reactive, self._trajectory = can_react(model), f"trajectory.{self.settings.trajectory}"
         self._rows: list[dict[str, float]] = []
         self._species: list[tuple[int, str, int]] = []  # step, formula, count
         self._frames: list[Atoms] = []

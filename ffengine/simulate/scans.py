@@ -15,9 +15,9 @@ from scipy.spatial.transform import Rotation
 from ffengine.core.rigid import lattice_shifts
 from ffengine.parsers.errors import FFEngineError, FFEngineWarning
 from ffengine.simulate.coordinates import FixCoordinates, measure
-from ffengine.simulate.molecules import bonds_by_distance, clusters
+from ffengine.simulate.molecules import bonds_by_distance
 from ffengine.simulate.relaxation import minimise
-from ffengine.simulate.working import Model, Progress, snapshot, working_copy
+from ffengine.simulate.working import Model, Progress, clusters, snapshot, working_copy
 
 KINDS = {2: "distance", 3: "angle", 4: "dihedral"}
 MAX_POINTS = 10_000

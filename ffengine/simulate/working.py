@@ -11,11 +11,14 @@ from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.constraints import FixBondLengths
 from ase.geometry import find_mic
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from ffengine.core.batch import Batch
 from ffengine.core.potential import Potential
-from ffengine.core.rigid import RigidBonds
+from ffengine.core.rigid import RigidBonds, lattice_shifts
 from ffengine.parsers.errors import FFEngineError
+from ffengine.reaxff import ReaxFF
 
 Model = Any  # a Potential, or an ASE calculator
 NAME = "the structure"
@@ -38,6 +41,15 @@ def has_fixed_bonds(model: Model) -> bool:
     return any(hasattr(part, "typer") for part in parts_of(model))
 
 
+def has_bond_orders(model: Model) -> bool:
+    return any(isinstance(part, ReaxFF) for part in parts_of(model))
+
+
+def can_react(model: Model) -> bool:
+    """All but OPLS can, and so can a region within it."""
+    return not has_fixed_bonds(model) or any(hasattr(part, "topology") for part in parts_of(model))
+
+
 def working_copy(model: Model, atoms: Atoms) -> Atoms:
     """With a calculator, with the model's rigid bonds in force, and with its molecules written down, so that they
     are not perceived again from a later geometry."""
@@ -57,7 +69,7 @@ def working_copy(model: Model, atoms: Atoms) -> Atoms:
 
 
 def _make_rigid(atoms: Atoms, constraints: list[Any]) -> None:
-    """Gather all fixed lengths into one constraint, and bring the atoms onto it."""
+    """Gather all fixed lengths into one constraint, make each rigid group whole, and give it its shape."""
     lengths: dict[tuple[int, ...], float] = {}
     for fixed in constraints:
         if isinstance(fixed, FixBondLengths):
@@ -74,12 +86,26 @@ def _make_rigid(atoms: Atoms, constraints: list[Any]) -> None:
         )
     free = ~frozen.any(axis=1)
     atoms.set_constraint([RigidBonds(pairs[free], np.array([*lengths.values()])[free])] if free.any() else [])
+    if free.any() and atoms.pbc.any():
+        groups = rigid_groups(atoms)
+        arms = atoms.positions - atoms.positions[np.unique(groups, return_index=True)[1][groups]]
+        atoms.positions += lattice_shifts(arms, atoms.cell.array, atoms.pbc) @ atoms.cell.array
     atoms.set_positions(atoms.positions.copy())
     atoms.set_constraint([*atoms.constraints, *others])
 
 
 def rigid_bonds(atoms: Atoms) -> RigidBonds | None:
     return next((each for each in atoms.constraints if isinstance(each, RigidBonds)), None)
+
+
+def rigid_groups(atoms: Atoms) -> np.ndarray:
+    rigid = rigid_bonds(atoms)
+    return np.arange(len(atoms)) if rigid is None else clusters(len(atoms), rigid.pairs)
+
+
+def clusters(n_atoms: int, bonds: np.ndarray) -> np.ndarray:
+    """For each atom, the number of the connected group that it is in."""
+    return connected_components(coo_array((np.ones(len(bonds)), bonds.T), (n_atoms, n_atoms)), directed=False)[1]
 
 
 def snapshot(working: Atoms, given: Atoms, **info: Any) -> Atoms:

@@ -28,7 +28,7 @@ ROUNDS = 2  # of relaxing with the new torsions and fitting again
 PRIOR_WIDTHS = np.array([2.0, 2.0, 1.0, 0.5]) * KCAL_PER_MOL  # of the changes of V1 to V4
 NOISE = 0.25 * KCAL_PER_MOL  # of a point near the minimum
 HALF_WEIGHT = 10 * KCAL_PER_MOL  # the height at which a point counts half
-UNRELAXED = 0.3  # the weight of the teacher's own geometries, beside the model's relaxed ones
+UNRELAXED = 0.5  # the weight of the teacher's own geometries, beside the model's relaxed ones
 
 
 def own_rows(model: OPLS, atoms: Atoms, axes: Collection[frozenset[int]]) -> list[dict[str, Any]]:
