@@ -1,5 +1,7 @@
 """The command line: thin commands over the Python interface. Each imports what it needs when it runs."""
 
+import atexit
+import gc
 import io
 import pkgutil
 import sys
@@ -43,6 +45,8 @@ def _options(
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # or collecting takes a fifth of the time that importing torch and Numba does
+    atexit.register(gc.freeze)
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -184,7 +184,7 @@ def _conjugate_gradients(
     n_parts: int | None,
 ) -> tuple[np.ndarray, int]:
     """Improve ``x`` in place, all structures in step. Returns A·x, and the structure that has no minimum, or -1."""
-    uniform = preconditioner.apply(factor, np.ones(len(x)))  # the direction along which a sum is corrected
+    uniform = factor[2]  # the direction along which a sum is corrected
     direction, norms = np.zeros(len(x)), np.full(len(totals), np.inf)
     for s in range(len(totals)):
         rows = range(starts[s], starts[s + 1])

@@ -35,8 +35,15 @@ def kernel(function: Callable[..., Any]) -> Kernel:
 
 
 def to_array(tensor: Tensor) -> np.ndarray:
-    """A float tensor's values as the contiguous float64 array that kernels take."""
-    return np.ascontiguousarray(tensor.numpy(force=True), dtype=np.float64)
+    """A float tensor's values as the contiguous float64 array that kernels take.
+
+    Each copy from a GPU waits for it, so the copy stays with the tensor until that changes.
+    """
+    if tensor.is_cpu or tensor.is_inference():
+        return np.ascontiguousarray(tensor.numpy(force=True), dtype=np.float64)
+    if vars(tensor).get("_on_host", [None])[0] != tensor._version:
+        vars(tensor)["_on_host"] = tensor._version, to_array(tensor.detach().cpu())
+    return vars(tensor)["_on_host"][1]
 
 
 def to_tensor(array: np.ndarray, like: Tensor) -> Tensor:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -66,22 +65,25 @@ def predict(
         energy = potential(batch.with_fields(positions=positions, cells=cells, first_order=not differentiable))
         if not derivatives:
             return Prediction(batch, energy)
-        terms = [term.values for term in energy.terms.values() if term.values.requires_grad]
+        total = _Unsummed.apply(*[term.values for term in energy.terms.values()])
         gradient, *cell_gradient = torch.autograd.grad(
-            terms,
-            (positions, cells) if stress else positions,
-            [_ones(values.shape, values.dtype, values.device) for values in terms],
-            create_graph=differentiable,
-            materialize_grads=True,
+            total, (positions, cells) if stress else positions, create_graph=differentiable, materialize_grads=True
         )
         return Prediction(batch, energy, -gradient, *cell_gradient)
 
 
-@lru_cache(64)
-def _ones(shape: torch.Size, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """The gradient of a sum, which is then never taken."""
-    with torch.inference_mode(False):
-        return torch.ones((), dtype=dtype, device=device).expand(shape)
+class _Unsummed(torch.autograd.Function):
+    """Zero, with the gradient of the sum of all terms. Torch would start its threads for the sum itself."""
+
+    @staticmethod
+    def forward(ctx: Any, *terms: Tensor) -> Tensor:
+        ctx.lengths = [len(term) for term in terms]
+        return terms[0].new_zeros((), dtype=torch.float64)
+
+    @staticmethod
+    def backward(ctx: Any, weight: Tensor) -> Any:
+        spread = {length: weight.expand(length) for length in set(ctx.lengths)}
+        return tuple([spread[length] for length in ctx.lengths])
 
 
 def with_gradients(values: np.ndarray, *gradients: tuple[Tensor, np.ndarray]) -> Tensor:

@@ -23,7 +23,7 @@ from ffengine.core import preconditioner
 from ffengine.core.batch import Batch
 from ffengine.core.charge_solvers import LARGEST_DENSE, DenseSolver, SparseSolver
 from ffengine.core.charge_transfer import SoftBonds, TransferSolver, reference_charges
-from ffengine.core.compiled import to_array, to_tensor
+from ffengine.core.compiled import kernel, to_array, to_tensor
 from ffengine.core.energy import Term
 from ffengine.core.fusion import fused
 from ffengine.core.geometry import add_at, take
@@ -173,8 +173,11 @@ class _TabulatedSums(torch.autograd.Function):
                 return solution, product
 
             def adjoint(solution_gradient: np.ndarray, potential_gradient: np.ndarray) -> np.ndarray:
-                right_side = solution_gradient.copy()
-                right_side[: batch.n_atoms] += solver.multiply(potential_gradient) - hardness * potential_gradient
+                right_side, factor = solution_gradient.copy(), _ratio(potential_gradient, solution[: batch.n_atoms])
+                if np.isnan(factor):
+                    right_side[: batch.n_atoms] += solver.multiply(potential_gradient) - hardness * potential_gradient
+                else:  # as for any Coulomb energy, and that product is known
+                    right_side[: batch.n_atoms] += factor * potential
                 return solve("adjoint", right_side, np.zeros(batch.n_structures))[0]
 
             solution, product = solve("charges", to_array(equilibration.right_side(batch)), batch.total_charge)
@@ -195,3 +198,14 @@ class _TabulatedSums(torch.autograd.Function):
                 softness_gradient = torch.from_numpy((adjoint[i] - adjoint[j]) * (ctx.solution[i] - ctx.solution[j]))
         gradient = ctx.pairs.gradient(to_array(energy_gradient)[ctx.atom], left[ctx.atom], ctx.solution[ctx.atom])
         return torch.from_numpy(gradient), softness_gradient, None, None, None, None
+
+
+@kernel
+def _ratio(multiple: np.ndarray, vector: np.ndarray) -> float:
+    """The factor between two vectors, or NaN if one is not a multiple of the other."""
+    overlap = norm = excess = 0.0
+    for i in range(len(vector)):
+        overlap, norm = overlap + multiple[i] * vector[i], norm + vector[i] ** 2
+    for i in range(len(vector)):
+        excess += (multiple[i] - overlap / norm * vector[i]) ** 2
+    return overlap / norm if excess <= 1e-26 * norm else np.nan

@@ -16,7 +16,7 @@ from ffengine.core.pair_tables import look_up, place_in_table
 
 WIDTH = 10  # entries in a row of G, the atom itself last
 
-Factor = tuple[np.ndarray, np.ndarray]  # columns and values of G, [rows, WIDTH]
+Factor = tuple[np.ndarray, ...]  # columns and values of G, [rows, WIDTH], and GᵀG times a vector of ones
 
 
 def build(
@@ -30,13 +30,14 @@ def build(
     )
     system = (kinds[atom_of_row], tables, neighbours.cutoff, hardness[atom_of_row])
     values = _factor(columns, offsets, system)
-    return np.where(columns < 0, columns[:, -1:], columns).astype(np.uint32), values
+    columns, ones = np.where(columns < 0, columns[:, -1:], columns).astype(np.uint32), np.ones(len(kinds))
+    return columns, values, apply((columns, values, ones), ones)
 
 
 @kernel
 def apply(factor: Factor, vector: np.ndarray) -> np.ndarray:
     """GᵀG·vector"""
-    (columns, values), result = factor, np.zeros(len(vector))
+    (columns, values, _), result = factor, np.zeros(len(vector))
     for i in range(len(vector)):
         total = 0.0
         for k in range(WIDTH):

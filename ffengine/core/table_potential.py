@@ -103,7 +103,10 @@ class TablePotential(Potential):
 
     def fingerprint(self) -> list[bytes]:
         """Equal for equal values of the tables, however they were edited."""
-        return [table.numpy(force=True).tobytes() for table in self.tables._parameters.values() if table is not None]
+        tables: list[Tensor] = [table for table in self.tables._parameters.values() if table is not None]
+        if not tables[0].is_cpu:  # one copy from a GPU, rather than one for each
+            tables = [torch.cat([table.detach().flatten() for table in tables])]
+        return [table.numpy(force=True).tobytes() for table in tables]
 
     def _float64_tensors(self) -> list[Tensor]:
         return [*super()._float64_tensors(), *self.tables.values()]

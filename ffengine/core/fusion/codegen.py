@@ -16,10 +16,9 @@ from ffengine.core.fusion.schedule import Loop, Write, plan
 from ffengine.core.fusion.vectors import Block, Vectors
 
 ENTRY_POINT = "fused"
-LANES = 4
+MOST_LANES = 8
 
-_VECTORS = Vectors(64, LANES)
-_REAL = _VECTORS.of("double")
+_NARROW, _WIDE = Vectors(64, 4), Vectors(64, MOST_LANES)
 
 
 class Assembly:
@@ -37,7 +36,8 @@ class Assembly:
         self.scatters = [list(writer.scatters) for writer in writers]  # the buffers that each loop adds to
         self.text = "\n".join(
             [
-                _VECTORS.declarations,
+                _NARROW.declarations,
+                _WIDE.declarations,
                 "declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)",
                 f"define void @{ENTRY_POINT}(i64 %address, i64 %loop, i64 %part, i64 %parts) nounwind {{",
                 "%table = inttoptr i64 %address to ptr",
@@ -63,16 +63,23 @@ class Assembly:
         return first
 
 
+def _vectors_for(loop: Loop) -> Vectors:
+    """Two registers at once hide the wait for each exponential, unless the loop is too long for that many values."""
+    n_slow = sum(node.op in ("exp", "log", "sigmoid") for node in loop.computed)
+    return _WIDE if n_slow > 1 and len(loop.computed) < 100 and 0 < len(loop.writes) < 8 else _NARROW
+
+
 class _LoopWriter:
     def __init__(self, assembly: Assembly, loop: Loop, number: int):
-        name = f"l{number}"
-        self._assembly, self._before, self._body = assembly, Block(f"{name}.before", _VECTORS), Block(name, _VECTORS)
+        name, vectors = f"l{number}", _vectors_for(loop)
+        self._lanes, self._real = vectors.lanes, vectors.of("double")
+        self._assembly, self._before, self._body = assembly, Block(f"{name}.before", vectors), Block(name, vectors)
         self._values: dict[Node, str] = {}
         self.scatters: dict[tuple[int, int], None] = {}
         body, first, length = self._body, f"%{name}.first", self._word(assembly.domain_word(loop.domain))
         start, end = (self._start_of(part, length) for part in ("%part", self._before.emit("add i64 %part, 1")))
         self._first, last = first, self._before.emit(f"sub i64 {end}, 1")
-        items = [body.emit(f"add i64 {first}, {lane}") for lane in range(LANES)]
+        items = [body.emit(f"add i64 {first}, {lane}") for lane in range(self._lanes)]
         self._in_range = [body.emit(f"icmp slt i64 {item}, {end}") for item in items]
         self._items = [
             body.emit(f"select i1 {inside}, i64 {item}, i64 {last}")
@@ -81,7 +88,7 @@ class _LoopWriter:
         for node in loop.computed:
             self._values[node] = getattr(body, node.op)(*map(self._value, node.args))
             if assembly.buffer_of(node):
-                body.lines.append(f"store {_REAL} {self._values[node]}, ptr {self._in_buffer(node)}, align 8")
+                body.lines.append(f"store {self._real} {self._values[node]}, ptr {self._in_buffer(node)}, align 8")
         for write in loop.writes:
             self._write(write)
         self.text = "\n".join(
@@ -93,7 +100,7 @@ class _LoopWriter:
                 f"br i1 %{name}.any, label %{name}.body, label %{name}.end\n{name}.body:",
                 f"{first} = phi i64 [{start}, %{name}.start], [%{name}.next, %{name}.body]",
                 *body.lines,
-                f"%{name}.next = add i64 {first}, {LANES}\n%{name}.more = icmp slt i64 %{name}.next, {end}",
+                f"%{name}.next = add i64 {first}, {self._lanes}\n%{name}.more = icmp slt i64 %{name}.next, {end}",
                 f"br i1 %{name}.more, label %{name}.body, label %{name}.end\n{name}.end:",
             ]
         )
@@ -102,7 +109,7 @@ class _LoopWriter:
         """The first item of a part: the start of a vector, or the end of the loop."""
         emit = self._before.emit
         even = emit(f"udiv i64 {emit(f'mul i64 {length}, {part}')}, %parts")
-        item = emit(f"and i64 {emit(f'add i64 {even}, {LANES - 1}')}, {-LANES}")
+        item = emit(f"and i64 {emit(f'add i64 {even}, {self._lanes - 1}')}, {-self._lanes}")
         return emit(f"select i1 {emit(f'icmp slt i64 {item}, {length}')}, i64 {item}, i64 {length}")
 
     def _word(self, word: int, kind: str = "i64") -> str:
@@ -145,25 +152,25 @@ class _LoopWriter:
         for lane, address in enumerate(self._addresses(node, items)):
             number = body.emit(f"load {'i64' if is_index else 'double'}, ptr {address}")
             number = body.emit(f"sitofp i64 {number} to double") if is_index else number
-            vector = body.emit(f"insertelement {_REAL} {vector}, double {number}, i32 {lane}")
+            vector = body.emit(f"insertelement {self._real} {vector}, double {number}, i32 {lane}")
         return vector
 
     def _value(self, node: Node) -> str:
         if node.op == "constant":
-            return _VECTORS.real(node.payload)
+            return self._body.vectors.real(node.payload)
         if node.op == "input":
             return self._load(node, self._items)
         if node.op == "gather":
             return self._load(node.args[0], self._indices(node.args[1]))
-        return self._values.get(node) or self._body.emit(f"load {_REAL}, ptr {self._in_buffer(node)}, align 8")
+        return self._values.get(node) or self._body.emit(f"load {self._real}, ptr {self._in_buffer(node)}, align 8")
 
     def _write(self, write: Write) -> None:
         body, vector, target = self._body, self._value(write.value), write.target
         if target is None:
             if write.value.op == "gather":  # anything else was stored where it was computed
-                body.lines.append(f"store {_REAL} {vector}, ptr {self._in_buffer(write.value)}, align 8")
+                body.lines.append(f"store {self._real} {vector}, ptr {self._in_buffer(write.value)}, align 8")
             return
-        lanes = [body.emit(f"extractelement {_REAL} {vector}, i32 {lane}") for lane in range(LANES)]
+        lanes = [body.emit(f"extractelement {self._real} {vector}, i32 {lane}") for lane in range(self._lanes)]
         if not isinstance(target, Node):
             place = (len(self._assembly.program.inputs) + target[0], target[1])
             addresses = self._addresses(place, self._items)

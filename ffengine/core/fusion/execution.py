@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ffengine.core.compiled import kernel
-from ffengine.core.fusion.codegen import ENTRY_POINT, LANES, Assembly
+from ffengine.core.fusion.codegen import ENTRY_POINT, MOST_LANES, Assembly
 from ffengine.core.fusion.graph import Program
 from ffengine.core.fusion.machine_code import load_machine_code, run_parts
 from ffengine.core.threads import InParts, Team
@@ -44,7 +44,7 @@ class Executable:
         places, size = {}, 0
         for domain, count in self._buffers:
             # An odd number of cache lines apart, so that buffers do not compete for the same cache sets.
-            pitch = ((lengths[domain] + LANES + 7) // 8 | 1) * 8
+            pitch = ((lengths[domain] + MOST_LANES + 7) // 8 | 1) * 8
             places[domain], size = (size, pitch), size + pitch * count
         with Team(max(lengths), LEAST_SHARE) as n_parts:
             memory, address = _workspace(size * (n_parts or 1))
