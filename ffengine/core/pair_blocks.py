@@ -60,7 +60,7 @@ def _as_blocks(row_starts: np.ndarray, partners: np.ndarray) -> tuple[np.ndarray
     starts, count = np.zeros(len(row_starts), np.int64), np.uint64(0)
     entries, one = np.empty(len(partners) + ROW_MULTIPLE * len(row_starts), np.uint32), np.uint64(1)
     for i in range(len(row_starts) - 1):
-        last, bits = -1, 0
+        last, bits = np.int64(-1), np.int64(0)
         for k in range(np.uint64(row_starts[i]), np.uint64(row_starts[i + 1])):
             block, lane = np.int64(partners[k] // BLOCK), partners[k] % BLOCK
             count += np.uint64(block != last)

@@ -6,12 +6,11 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 from ase import Atoms
-from ase.data import covalent_radii
 
 from ffengine.core.compiled import kernel
 from ffengine.core.neighbour_search import squared_distance
 from ffengine.opls.assignment import TypedStructure
-from ffengine.opls.perception import BOND_SLACK, BONDS_COVALENTLY, OVERLAP, find_bonds
+from ffengine.opls.perception import BOND_SLACK, OVERLAP, bonding_radii, find_bonds
 from ffengine.opls.typer import Typer
 from ffengine.parsers.errors import FFEngineError
 
@@ -55,10 +54,7 @@ def _has_same_bonds(first: Atoms, others: list[Atoms]) -> np.ndarray:
         return np.ones(len(others), bool)
     if len(others) < _FEWEST_FRAMES or len(first) > _MOST_ATOMS or first.pbc.any():
         return np.zeros(len(others), bool)
-    bonded, radii = (
-        np.zeros((len(first), len(first)), bool),
-        np.where(BONDS_COVALENTLY, covalent_radii, -np.inf)[first.numbers],
-    )
+    bonded, radii = np.zeros((len(first), len(first)), bool), bonding_radii(first.numbers)
     bonded[tuple(find_bonds(first).T)] = True
     if ((bonded | bonded.T)[first.numbers == 1].sum(axis=1) > 1).any():  # a shared proton goes to the nearer atom
         return np.zeros(len(others), bool)

@@ -60,7 +60,7 @@ class _Code(Block):
         length = BLOCK
         while len(parts) > 1:
             kind, length = f"<{length} x {self.vectors.scalar}>", 2 * length
-            parts = [self.shuffled(kind, *parts[k : k + 2], range(length)) for k in range(0, len(parts), 2)]
+            parts = [self.shuffled(kind, parts[k], parts[k + 1], range(length)) for k in range(0, len(parts), 2)]
         return parts[0]
 
 

@@ -63,7 +63,7 @@ def _erfc_series(degree: int) -> list[float]:
 
     end = _ERFC_END if degree > 10 else 4.0
     series = np.polynomial.Chebyshev.interpolate(scaled, degree, domain=[-1, (end - _ERFC_BEND) / (end + _ERFC_BEND)])
-    return series.convert(kind=np.polynomial.Polynomial).coef.tolist()
+    return np.asarray(series.convert(kind=np.polynomial.Polynomial).coef, float).tolist()
 
 
 class Block:
