@@ -3,32 +3,35 @@
 import atexit
 import gc
 import io
-import pkgutil
 import sys
 import warnings
-from importlib import import_module
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from ffengine import __version__
-from ffengine.cli import atom_types, evaluation, export, fitting, libraries
+from ffengine.cli import atom_types, evaluation, export, fitting, libraries, parameterize, predict, simulation
+
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "demo": fitting.demo,
+    "libraries": libraries.libraries,
+    "diff": libraries.diff,
+    "type": atom_types.type_molecules,
+    "energy": evaluation.energy,
+    "predict": predict.predict,
+    "fit": fitting.fit,
+    "score": evaluation.score,
+    "parameterize": parameterize.parameterize,
+    "export": export.export,
+    "relax": simulation.relax,
+    "scan": simulation.scan,
+    "md": simulation.md,
+}
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (
-    fitting.demo,
-    libraries.libraries,
-    libraries.diff,
-    evaluation.energy,
-    fitting.fit,
-    evaluation.score,
-    export.export,
-):
-    app.command()(command)
-app.command("type")(atom_types.type_molecules)
-for module in pkgutil.iter_modules(__path__):
-    for name, function in getattr(import_module(f"{__name__}.{module.name}"), "COMMANDS", {}).items():
-        app.command(name)(function)
+for name, command in _COMMANDS.items():
+    app.command(name, short_help=(command.__doc__ or "").splitlines()[0].split(". ")[0].rstrip(".") + ".")(command)
 
 
 def _print_version(wanted: bool) -> None:
