@@ -27,12 +27,13 @@ class Composite(Potential):
 
     def __init__(self, parts: Iterable[Potential]):
         super().__init__()
+        parts = list(parts)
         self.parts: Any = torch.nn.ModuleList(parts)
         if len({part.device for part in self.parts}) > 1:
             raise FFEngineError("the parts are on different devices; move them to one with .to(device)")
-        self.offsets = self.offsets.to(self.parts[0].device)
+        self.offsets = self.offsets.to(parts[0].device)
         self.dtype = torch.float64 if any(part.dtype == torch.float64 for part in self.parts) else torch.float32
-        self.atoms_per_batch = min(part.atoms_per_batch for part in self.parts)
+        self.atoms_per_batch = min(part.atoms_per_batch for part in parts)
 
     def forward(self, batch: Batch) -> Energy:
         energy = self.interactions(batch)
@@ -91,7 +92,7 @@ class Composite(Potential):
         storage.save(self, path)
 
 
-def name_of(model: Potential) -> str:
+def name_of(model: Any) -> str:
     if isinstance(model, TablePotential):
         return model.library.name
     return model.name if isinstance(model, Composite) else type(model).__name__

@@ -39,7 +39,7 @@ class Choice:
                 raise FFEngineError(f"a region's atoms are indices counted from 0, or a SMARTS pattern; got {atoms!r}")
             atoms = sorted(set(given.tolist()))
         listed = [molecules] if isinstance(molecules, str | Integral) else [] if molecules is None else list(molecules)
-        if not all(isinstance(each, str) or (isinstance(each, Integral) and each >= 0) for each in listed):
+        if not all(isinstance(each, str) or (isinstance(each, Integral) and int(each) >= 0) for each in listed):
             raise FFEngineError(f"a region's molecules are indices counted from 0, or SMILES; got {molecules!r}")
         return cls(atoms, [each if isinstance(each, str) else int(each) for each in listed])
 

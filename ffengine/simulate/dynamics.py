@@ -80,7 +80,9 @@ class Dynamics:
 
     def frame(self) -> Atoms:
         """A copy with momenta, energy and forces. Positions are not wrapped into the cell."""
-        return snapshot(self.atoms, self._given, step=self.step, time_fs=self.step * self.timestep)
+        frame = snapshot(self.atoms, self._given, step=self.step, time_fs=self.step * self.timestep)
+        frame.set_momenta(self.atoms.get_momenta(), apply_constraint=False)
+        return frame
 
     def observe(self) -> dict[str, float]:
         """``conserved`` is the total energy less what the thermostat has added; a barostat changes it."""

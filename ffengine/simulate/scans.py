@@ -93,7 +93,7 @@ class _Driver:
         bonds = bonds[np.isin(bonds, hinge).sum(axis=1) < 2]
         labels = clusters(len(working), bonds)
         self._side = np.flatnonzero(labels == labels[indices[-1]])
-        constrained = [i for each in working.constraints if not hasattr(each, "pairs") for i in each.get_indices()]
+        constrained = [i for each in working.constraints for i in getattr(each, "index", ())]
         if np.isin(self._side, [*indices[: min(len(indices) - 1, 2)], *constrained]).any():
             if limits is None:
                 raise FFEngineError(f"atoms {list(indices)} are in a ring or tied to fixed atoms; scan them relaxed")
@@ -145,7 +145,7 @@ def _checked_indices(atoms: Atoms, indices: Sequence[int]) -> tuple[int, ...]:
     if not valid or len(indices) not in KINDS or len(set(indices)) < len(indices):
         raise FFEngineError(f"a scan takes two to four different atoms from 0 to {len(atoms) - 1}, got {list(indices)}")
     for start in range(len(indices) - 2):
-        if not 1 < atoms.get_angle(*indices[start : start + 3], mic=atoms.pbc.any()) < 179:
+        if not 1 < atoms.get_angles([indices[start : start + 3]], mic=atoms.pbc.any())[0] < 179:
             raise FFEngineError(f"atoms {list(indices[start : start + 3])} are in line; choose others, or bend them")
     for rigid in (each for each in atoms.constraints if hasattr(each, "pairs")):
         for pair in rigid.pairs[(np.sort(rigid.pairs) == sorted((indices[0], indices[-1]))).all(axis=1)]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 import time
 from typing import Any
@@ -23,6 +24,11 @@ from ffengine.reaxff import ReaxFF
 Model = Any  # a Potential, or an ASE calculator
 NAME = "the structure"
 _QUIET_SECONDS = 5.0
+_OUTDATED = re.compile(
+    r"energ|force|gradient|stress|virial|dipole|(?<!initial_)charges|momenta|_indices$"
+    r"|^(scan_value|converged|steps?|fmax|time_fs)$",
+    re.IGNORECASE,
+)
 
 
 def calculator_of(model: Model) -> Any:
@@ -62,7 +68,7 @@ def working_copy(model: Model, atoms: Atoms) -> Atoms:
             atoms.info["mapped_smiles"] = part.typer(atoms).mixture.mapped_smiles()
         elif hasattr(part, "topology"):
             atoms.info.update(part.topology(atoms))
-    own = model.constraints(atoms) if isinstance(model, Potential) and hasattr(model, "constraints") else []
+    own = model.constraints(atoms) if parts_of(model) and hasattr(model, "constraints") else []
     _make_rigid(atoms, [*atoms.constraints, *own])
     atoms.calc = calculator_of(model)
     return atoms
@@ -109,11 +115,12 @@ def clusters(n_atoms: int, bonds: np.ndarray) -> np.ndarray:
 
 
 def snapshot(working: Atoms, given: Atoms, **info: Any) -> Atoms:
-    """The given structure as it is now, with its energy and forces."""
+    """The given structure as it is now, with its energy and forces, and without labels of its old geometry."""
     frame = given.copy()
+    for labels in (frame.info, frame.arrays):
+        for name in [name for name in labels if _OUTDATED.search(str(name))]:
+            del labels[name]
     frame.positions, frame.cell = working.positions, working.cell.array
-    if working.has("momenta"):
-        frame.set_momenta(working.get_momenta(), apply_constraint=False)
     frame.info.update(info)
     frame.calc = SinglePointCalculator(
         frame, energy=working.get_potential_energy(), forces=working.get_forces(apply_constraint=False)

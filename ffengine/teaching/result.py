@@ -97,7 +97,7 @@ class Parameterization:
     @cached_property
     def changes(self) -> list[tuple[str, str, str, float, float, str]]:
         """Table, row, column, start, fitted value and unit, with energies in kcal/mol."""
-        found = []
+        found: list[Any] = []
         for name, old in self.start.items():
             new = self.model.loaded.get(name, old)
             place = {key: row for row, key in enumerate(new.keys)}

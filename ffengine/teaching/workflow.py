@@ -67,7 +67,8 @@ def parameterize(
     start = OPLS(with_molecules(base.typer, {assignment: set(rotors)}, families))
     before = [refitting.relaxed(start, scan, held_dihedrals(rotors)) for scan in taught.scans]
     start.nonbonded, start.provenance = base.nonbonded, f"Fitted to {name} for {assignment.molecule.name} by ffengine."
-    fitted, tables = start, start.current_tables()
+    fitted: Any = start
+    tables = start.current_tables()
     if free := refitting.own_rows(start, atoms, rotors):
         fitted = refitting.fit_to_forces(start, free, taught.bent).model
         fitted.provenance = start.provenance

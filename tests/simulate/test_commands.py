@@ -29,6 +29,9 @@ def test_relax_scan_and_md(run):
     assert Path("run/plot.png").read_bytes()[:4] == Path("scan.png").read_bytes()[:4] == b"\x89PNG"
     assert "write them as 0-8,12" in run(command, "4-2", fails=True)
     assert "would delete" in run("md CHO_cho_2008 run/final.extxyz --steps 4 -o run --overwrite", fails=True)
+    assert "Drive the engine from Python" in run("export CHO_cho_2008+net.safetensors O --to lammps -o x", fails=True)
+    with pytest.warns(UserWarning, match="only the classical part"):
+        assert "Wrote" in run("export CHO_cho_2008+net.safetensors --to ffield -o ffield")
     assert "knows only" in run("parameterize CCl --teacher net.safetensors", fails=True)
 
 

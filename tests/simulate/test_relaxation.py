@@ -49,6 +49,22 @@ def test_fixed_atoms_stay_and_a_short_relaxation_warns():
     assert not found.info["converged"] and (found.positions[[0, 2]] == atoms.positions[[0, 2]]).all()
 
 
+def test_labels_of_the_old_geometry_are_dropped():
+    atoms = conformer("CO")
+    atoms.info.update(REF_energy=-3.0, total_charge=0, name="methanol")
+    atoms.arrays.update(dft_forces=np.ones((6, 3)), momenta=np.ones((6, 3)))
+    found = ffengine.relax(model(), atoms)
+    assert {*found.info, *found.arrays} == {
+        "total_charge",
+        "name",
+        "converged",
+        "steps",
+        "fmax",
+        "numbers",
+        "positions",
+    }
+
+
 def test_a_relaxed_scan_against_ases_constraint():
     found = ffengine.scan(model(), conformer("CCCO"), [0, 1, 2, 3], [180, 120, -60], fmax=1e-3)
     assert_allclose([atoms.get_dihedral(0, 1, 2, 3) for atoms in found.frames], [180, 120, 300], atol=1e-6)
