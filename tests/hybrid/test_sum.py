@@ -1,5 +1,6 @@
 import copy
 import json
+from pathlib import Path
 
 import pytest
 import safetensors.torch
@@ -69,6 +70,11 @@ def test_saved_as_one_file_with_settings_and_precisions(cho, tmp_path):
     for name in ("energy", "forces"):
         assert_allclose(loaded.evaluate(atoms)[name], model.evaluate(atoms)[name], rtol=0, atol=1e-9)
     assert len(ffengine.load(f"{tmp_path / 'a+b.safetensors'} + mace").parts) == 3
+
+
+def test_a_file_of_the_first_format_still_opens():
+    model = ffengine.load(Path(__file__).parent / "saved/format-1.safetensors")
+    assert model.evaluate(rattled("CH3CHO"))["energy"].item() == pytest.approx(-23.288137, abs=1e-5)
 
 
 @pytest.mark.parametrize(
