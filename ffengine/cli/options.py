@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -40,6 +41,8 @@ def given(**options: Any) -> dict[str, Any]:
 
 def load(model: str, device: str, **options: Any) -> Any:
     """Under torchrun, "cuda" is the rank's own GPU."""
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", device := device.lower()):
+        raise ffengine.FFEngineError(f"--device must be cpu, cuda, or one GPU such as cuda:1, not {device!r}")
     if device == "cuda" and "LOCAL_RANK" in os.environ:
         device = f"cuda:{os.environ['LOCAL_RANK']}"
     return ffengine.load(model, device=device, **given(**options))

@@ -35,7 +35,7 @@ class Dataset(Sequence[Frame]):
     """Labelled frames, in memory or on disk. Slice it, index it with a list, or add two together."""
 
     def __init__(self, frames: Iterable[Frame | StoredFrame]):
-        self.frames = list(frames)
+        self.frames: list[Any] = list(frames)
 
     def __len__(self) -> int:
         return len(self.frames)

@@ -27,7 +27,7 @@ def read_calculations(path: str | PathLike[str]) -> list[Atoms]:
     """The structures of any file that ASE reads, with their results."""
     path = Path(path)
     structures = read_structures(path)
-    if _is_cp2k(structures[0]):
+    if _is_cp2k(path, structures[0]):
         return _completed_cp2k(path, structures)
     try:
         program = filetype(str(path))
@@ -59,13 +59,17 @@ def _unmix_orientations(path: Path, structures: list[Atoms], has_input: bool) ->
             )
 
 
-def _is_cp2k(atoms: Atoms) -> bool:
+def _is_cp2k(path: Path, atoms: Atoms) -> bool:
     """Its trajectories have comments such as "i = 0, time = 0.000, E = -17.2"."""
-    return "i" in atoms.info and "E" in atoms.info and atoms.info.keys() <= {"i", "time", "E"}
+    keys = atoms.info.keys()
+    return {"i", "E"} <= keys <= {"i", "time", "E"} or ("E" in keys and bool(_CP2K_FILE.fullmatch(path.name)))
 
 
-def _step(atoms: Atoms) -> int:
-    return int(np.ravel(atoms.info.get("i", -1))[0])
+def _frames_by_step(path: Path, structures: list[Atoms]) -> list[tuple[int, Atoms]]:
+    for index, atoms in enumerate(structures):
+        if not (isinstance(atoms.info.get("i"), int | np.integer) and "E" in atoms.info):
+            raise ParseError(f"frame {index}: expected a comment of CP2K's, such as 'i = 0, E = -17.2'", path)
+    return [(int(atoms.info["i"]), atoms) for atoms in structures]
 
 
 def _completed_cp2k(path: Path, structures: list[Atoms]) -> list[Atoms]:
@@ -73,18 +77,18 @@ def _completed_cp2k(path: Path, structures: list[Atoms]) -> list[Atoms]:
     name = _CP2K_FILE.fullmatch(path.name)
     if name is None or name["kind"] == "frc":
         raise FFEngineError(
-            f"{path} is part of a CP2K run. Give its positions, under their own name PROJECT-pos-1.xyz; the forces in "
-            "PROJECT-frc-1.xyz are read with them."
+            f"{path} looks like part of a CP2K run. Give its positions, under their own name PROJECT-pos-1.xyz; "
+            "the forces in PROJECT-frc-1.xyz are read with them. If it is not, call its key E energy."
         )
     stem = f"{name['project']}-{name['number']}"
     forces_path = path.with_name(f"{name['project']}-frc-{name['number']}.xyz")
-    forces = {_step(atoms): atoms for atoms in read_structures(forces_path)} if forces_path.exists() else {}
+    forces = dict(_frames_by_step(forces_path, read_structures(forces_path))) if forces_path.exists() else {}
     cells, stresses = (_by_step(path.with_name(f"{stem}.{suffix}")) for suffix in ("cell", "stress"))
     restart = _restart(path.with_name(f"{stem}.restart"), needs_fixed_cell=not cells)
     if not cells and restart is None:
         raise FFEngineError(f"{path} holds no cell. Put CP2K's {stem}.cell or {stem}.restart beside it.")
-    for atoms in structures:
-        step, energy = _step(atoms), atoms.info["E"]
+    for step, atoms in _frames_by_step(path, structures):
+        energy = atoms.info["E"]
         if cells and step not in cells:
             raise FFEngineError(f"{stem}.cell beside {path} has no step {step}; print both equally often")
         atoms.cell = cells[step] if cells else restart.cell  # type: ignore[union-attr]

@@ -35,7 +35,8 @@ def least_like(known: Sequence[Atoms], candidates: Sequence[Atoms], count: int) 
         return []
     numbers = np.unique(np.concatenate([atoms.numbers for atoms in (*known, *candidates)]))
     rows, starts = surroundings(candidates, numbers), np.cumsum([0, *map(len, candidates)])
-    distances, chosen = KDTree(surroundings(known, numbers)).query(rows)[0], []
+    distances = KDTree(surroundings(known, numbers)).query(rows)[0]
+    chosen: list[int] = []
     while len(chosen) < count and distances.max() > 0:
         chosen.append(int(np.searchsorted(starts, distances.argmax(), side="right")) - 1)
         distances = np.minimum(distances, KDTree(rows[starts[chosen[-1]] : starts[chosen[-1] + 1]]).query(rows)[0])

@@ -15,6 +15,7 @@ from ffengine.fitting.problem import Problem
 from ffengine.parsers.errors import FFEngineError
 
 CONVERGED_GAIN = 2e-3  # of the objective over an optimiser's patience: 0.1% of the errors
+MOVE_BITS = 14
 _LOSS_FLOOR = 1e-14  # below this, residuals are round-off
 
 
@@ -56,6 +57,13 @@ class Optimizer:
             self.refusals.append(str(error))
             return np.inf
 
+    def _rounded(self, x: np.ndarray, trial: np.ndarray) -> np.ndarray:
+        """The move from x to ``trial``, cut to ``MOVE_BITS`` of its largest part. On a rough loss, round-off would grow
+        tenfold with each step, and the answer would depend on the number of ranks and on where a fit was resumed."""
+        unit = np.ldexp(1.0, np.frexp(np.abs(trial - x).max())[1] - MOVE_BITS)
+        inside = (trial > self.lower) & (trial < self.upper)
+        return np.where(inside, x + unit * np.round((trial - x) / unit), trial).clip(self.lower, self.upper)
+
     def _movable(self, x: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         return ~(((x <= self.lower) & (gradient > 0)) | ((x >= self.upper) & (gradient < 0)))
 
@@ -82,13 +90,13 @@ class LevenbergMarquardt(Optimizer):
         idle += 1
         for _ in range(8):
             damped = curvature + damping * np.eye(len(here))
-            trial = self._bounded_minimum(here, gradient, damped)
+            trial = self._rounded(here, self._bounded_minimum(here, gradient, damped))
             expected = -(trial - here) @ (gradient + curvature @ (trial - here) / 2)
             trial_objective = self.objective(trial_loss := self._try(trial), trial)
             for _ in range(self.CORRECTIONS if slope_at and objective - expected / 2 < trial_objective < np.inf else 0):
                 # Back to the floor of a curved valley, without a new Jacobian.
                 slope = self._objective_gradient(loss, slope_at(trial), trial) + damping * (trial - here)  # type: ignore[misc]
-                corrected = self._bounded_minimum(trial, slope, damped)
+                corrected = self._rounded(trial, self._bounded_minimum(trial, slope, damped))
                 if (
                     reached := self.objective(corrected_loss := self._try(corrected), corrected)
                 ) > trial_objective - expected / 20:
@@ -140,7 +148,7 @@ class LBFGS(Optimizer):
         direction = -_inverse_hessian(pairs)(gradient * movable) * movable
         direction /= max(1.0, np.abs(direction).max())
         for length in 0.4 ** np.arange(12):
-            trial = (x + length * direction).clip(self.lower, self.upper)
+            trial = self._rounded(x, (x + length * direction).clip(self.lower, self.upper))
             if self.objective(trial_loss := self._try(trial), trial) < objective + 1e-4 * min(
                 gradient @ (trial - x), 0
             ):

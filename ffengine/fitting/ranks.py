@@ -109,11 +109,13 @@ def joined(work: Callable[[], list[T]]) -> list[T]:
 def from_leader(work: Callable[[], T]) -> T:
     """Only the leader does the work, and by itself."""
 
+    leads = rank() == 0
+
     def lead() -> Any:
         with alone():
-            return work()
+            return work() if leads else None
 
-    return gathered(lead if rank() == 0 else lambda: None)[0]
+    return gathered(lead)[0]
 
 
 def total(values: Tensor) -> Tensor:

@@ -127,7 +127,7 @@ class FitResult:
     @property
     def metrics(self) -> dict[str, Any]:
         """Errors before and after, and how the fit went. ``metrics.json`` adds ``health`` and ``parameters``."""
-        offsets = sum(part.offsets for part in self.model.modules() if isinstance(part, Potential))
+        offsets: Any = sum(part.offsets for part in self.model.modules() if isinstance(part, Potential))
         return {
             "format_version": METRICS_FORMAT_VERSION,
             "before": {part: errors.metrics() for part, errors in self.before.items()},

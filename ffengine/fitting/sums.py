@@ -69,7 +69,7 @@ def fit_sum(
     results: list[FitResult] = []
     time_left = config.max_time
     for number, place in enumerate(order, 1):
-        part, kind, later = parts[place], _kind(parts[place]), [_kind(parts[other]) for other in order[number:]]
+        part, kind, later = parts[place], kind_of(parts[place]), [kind_of(parts[other]) for other in order[number:]]
         say(f"Fitting {name_of(part)}, part {number} of {len(order)}")
         share = CLASSICAL_SHARE if kind == "classical" and "network" in later else 1 / (1 + len(later))
         beneath = _started(model, parts[:place] + parts[place + 1 :])
@@ -84,18 +84,19 @@ def fit_sum(
         parts[place] = results[-1].model
         if time_left and not over:
             time_left -= min(results[-1].history[-1].seconds, share * time_left)
-    fitted, last = model.with_parts(parts), results[-1]
+    fitted: Any = copy.deepcopy(model.with_parts(parts))
+    last = results[-1]
     after, weights = _errors(fitted, dataset, len(training), config), sum(len(each.selection) for each in results)
     selection: Any = range(weights)
     outcome = _history(results), last.stop_reason, before or results[0].before, after
-    return SumResult(copy.deepcopy(fitted), last.study, selection, last.optimizer, *outcome, stages=results)
+    return SumResult(fitted, last.study, selection, last.optimizer, *outcome, stages=results)
 
 
-def _kind(part: Potential) -> str | None:
-    """None for what is held as it is: a part without parameters, or one made of others."""
+def kind_of(part: object) -> str:
+    """Empty for what is held as it is: a part without parameters, or one made of others."""
     if isinstance(part, TablePotential):
         return "classical"
-    return "network" if isinstance(part, NeuralPotential) and (_is_new(part) or list(part.parameters())) else None
+    return "network" if isinstance(part, NeuralPotential) and (_is_new(part) or list(part.parameters())) else ""
 
 
 def _is_new(part: Potential) -> bool:
@@ -113,7 +114,7 @@ def _started(model: Sum, parts: list[Potential]) -> Sum | None:
 
 
 def _places_to_train(model: Sum, config: FitConfig) -> list[int]:
-    kinds = [_kind(part) for part in model.parts]
+    kinds = [kind_of(part) for part in model.parts]
     trained = [kind for kind in SETTINGS_OF if kind in kinds and config.train in ("all", kind)]
     if not trained:
         raise FFEngineError(f"{model.name} has no {'' if config.train == 'all' else config.train + ' '}part to train")

@@ -17,12 +17,12 @@ from ffengine.core.table_potential import TablePotential
 from ffengine.fitting import checkpoint, ranks
 from ffengine.fitting.config import FitConfig
 from ffengine.fitting.dataset import Dataset, Source
-from ffengine.fitting.descent import Say, descend, fingerprint
+from ffengine.fitting.descent import Say, descend
 from ffengine.fitting.neural import NeuralStudy
 from ffengine.fitting.result import RESULT_FILES, FitResult
 from ffengine.fitting.stages import files_of_stages
 from ffengine.fitting.study import Study, read_and_split
-from ffengine.fitting.sums import fit_sum
+from ffengine.fitting.sums import fit_sum, kind_of
 from ffengine.fitting.trainset.data import Trainset, as_trainset, is_trainset
 from ffengine.fitting.trainset.study import TrainsetStudy
 from ffengine.hybrid import Sum
@@ -104,7 +104,7 @@ def _refuse_what_does_not_apply(model: Any, data: Any, config: FitConfig, teache
             f"the parts of a {type(model).__name__} describe different atoms, so they need different data. Fit each "
             "of model.parts to its own, and put them together with model.with_parts."
         )
-    if not (classical or predicts_property or isinstance(model, Sum | NeuralPotential)):
+    if not (predicts_property or isinstance(model, Sum) or kind_of(model)):
         what = (
             "has no parameters to fit" if isinstance(model, Potential) else "is no model, such as ffengine.load gives"
         )
@@ -138,6 +138,3 @@ def holds_checkpoint(folder: Path) -> bool:
             f"{folder} already holds {', '.join(taken)}. Choose another folder, or use --overwrite (overwrite=True)."
         )
     return False
-
-
-_fingerprint, _holds_checkpoint = fingerprint, holds_checkpoint

@@ -149,6 +149,17 @@ def test_files_as_people_save_them(read, variant):
     assert_allclose(dataset[2].labels["forces"], FORCES)
 
 
+@pytest.mark.parametrize("key", ["total_charge", "Total_Charge", "Charge", "net_charge"])
+def test_an_ion_keeps_its_charge_under_any_usual_key(read, key):
+    assert read(FRAME.replace("pbc", f"{key}=-1 pbc"))[0].atoms.info["total_charge"] == -1
+
+
+def test_an_ion_is_known_by_its_reference_charges():
+    atoms = rattled("OH")
+    atoms.arrays["mulliken_charges"] = np.array([-1.2, 0.201])
+    assert read_dataset(atoms)[0].atoms.info["total_charge"] == -1
+
+
 def test_compressed_file_with_an_awkward_name(read):
     assert len(read(gzip.compress((FRAME + "\n" + FRAME).encode()), "run @ 300 K.xyz.gz")) == 2
 

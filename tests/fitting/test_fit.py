@@ -1,5 +1,6 @@
 import copy
 import json
+import re
 
 import ase.io
 import numpy as np
@@ -148,6 +149,7 @@ def test_rules_for_bounds_ties_and_fixed_entries(cho, data, tmp_path):
     ("settings", "message"),
     [
         ({"max_tme": 3}, "max_tme: no such setting"),
+        ({"target": "gap"}, "for a model that predicts a property"),
         ({"optimizer": "sgd"}, "optimizer: input should be 'lm', 'lbfgs' or 'adam'"),
         ({"weights": {"stress": 1}}, "stress is given a weight, but no frame has it"),
         ({"weights": {"energy": 0, "forces": 0}}, "nothing to fit"),
@@ -213,6 +215,32 @@ def test_non_finite_steps_are_refused(cho, data, monkeypatch, optimizer):
     assert 7.5 <= entry(result.model, "bonds", "H O", "de_sigma") < 7.8
     assert "frame" in result.optimizer.refusals[0]
     assert "(terms: angle)" in result.optimizer.refusals[0]
+
+
+def test_a_non_finite_gradient_ends_the_fit_at_the_last_good_parameters(cho, data, monkeypatch):
+    interactions = ffengine.ReaxFF.interactions
+
+    def has_no_slope_below_a_depth(self, batch):
+        energy, depth = (
+            interactions(self, batch),
+            self.tables["bonds"][..., self.loaded["bonds"].keys.index(("H", "O")), 0],
+        )
+        if depth.min() < 7.5:
+            energy.terms["angle"] = energy.terms["angle"]._replace(
+                values=energy.terms["angle"].values + (0 * depth).sqrt().sum()
+            )
+        return energy
+
+    monkeypatch.setattr(ffengine.ReaxFF, "interactions", has_no_slope_below_a_depth)
+    result = fit(cho, data, free=WATER_BOND, max_steps=8)
+    assert re.search(r"last good parameters, because frame \d+: the gradient", result.stop_reason)
+    assert result.metrics["after"]["training"]["loss"] < result.metrics["before"]["training"]["loss"]
+
+
+def test_round_off_from_other_batches_does_not_change_the_answer(cho, data, monkeypatch):
+    whole = fit(cho, data, max_steps=3)
+    monkeypatch.setattr(targets, "ATOMS_PER_CHUNK", 60)
+    assert np.array_equal(fit(cho, data, max_steps=3).optimizer.x, whole.optimizer.x)
 
 
 @pytest.mark.parametrize("optimizer", ["lm", "lbfgs", "adam"])

@@ -140,6 +140,19 @@ def test_forces_and_charges_of_several_molecules_conserve_each_total(tmp_path):
     assert not {table for table, _ in changed_rows(model(), loaded)} & {"nonbond(12-6)"}
 
 
+def test_force_constants_stay_positive_when_the_data_asks_otherwise():
+    teacher = copy.deepcopy(model())
+    for table in ("quadratic_bond", "quadratic_angle"):
+        teacher.tables[table][:, 1] *= -1
+    data = labelled(teacher, [conformer("CO", 0.05, seed) for seed in range(4)], "energy", "forces")
+    with pytest.warns(ffengine.FFEngineWarning, match="point against"):
+        fitted = ffengine.fit(model(), data, progress=False, max_steps=4, prior=0).model
+    for table in ("quadratic_bond", "quadratic_angle"):
+        start, end = model().tables[table][:, 1], fitted.tables[table][:, 1]
+        assert (end < start).any()
+        assert (end[start > 0] > 0).all()
+
+
 def test_bad_scans_and_bases_are_named(tmp_path):
     frames = labelled(model(), butane_scan(), "energy")
     frames[0].info["dihedral_indices"] = [1, 0, 3, 2]
