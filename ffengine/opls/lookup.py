@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import permutations
 
 from ffengine.parsers import Entry, Library
@@ -80,27 +80,46 @@ def check_form(library: Library) -> None:
 
 
 class Lookup:
-    """An OPLS library, indexed."""
+    """An OPLS library, indexed as it is used."""
 
     def __init__(self, library: Library):
         check_form(library)
         self.library = library
-        types = library.entries("atom_types").items()
-        self.elements = {name: entry.values["Element"] for (name,), entry in types}
-        self.connections = {name: entry.values["Connections"] for (name,), entry in types}
-        self.equivalents, self._automatic = (
-            {name: entry.values for (name,), entry in library.entries(kind).items()}
-            for kind in ("equivalence", "auto_equivalence")
-        )
-        self.rows = {
-            kind: [_parameters(kind, row, entry) for row, entry in enumerate(library.entries(kind).values())]
+        self.find = lru_cache(2**16)(self._find)
+
+    @cached_property
+    def elements(self) -> dict[str, str]:
+        return {name: values["Element"] for name, values in self._by_type("atom_types").items()}
+
+    @cached_property
+    def connections(self) -> dict[str, str]:
+        return {name: values["Connections"] for name, values in self._by_type("atom_types").items()}
+
+    @cached_property
+    def equivalents(self) -> dict[str, Mapping[str, str]]:
+        return self._by_type("equivalence")
+
+    @cached_property
+    def _automatic(self) -> dict[str, Mapping[str, str]]:
+        return self._by_type("auto_equivalence")
+
+    def _by_type(self, kind: str) -> dict[str, Mapping[str, str]]:
+        return {name: entry.values for (name,), entry in self.library.entries(kind).items()}
+
+    @cached_property
+    def rows(self) -> dict[str, list[Parameters]]:
+        return {
+            kind: [_parameters(kind, row, entry) for row, entry in enumerate(self.library.entries(kind).values())]
             for kind in NUMERIC_KINDS
         }
-        self._spellings = {  # every order of every key; kinds that win come last
+
+    @cached_property
+    def _spellings(self) -> dict[str, dict[Key, Parameters]]:
+        """Every order of every key; kinds that win come last."""
+        return {
             family: {key: row for kind in kinds[::-1] for row in self.rows[kind] for key in _orders(family, row.key)}
             for family, kinds in KINDS.items()
         }
-        self.find = lru_cache(2**16)(self._find)
 
     def _find(self, family: str, types: Key) -> Parameters | None:
         """The row for these types, from the first level of equivalence that has one. Levels never mix."""

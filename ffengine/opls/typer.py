@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from operator import itemgetter
 from os import PathLike
 from typing import TYPE_CHECKING
@@ -57,15 +57,13 @@ class Typer:
         )
         skeletons = ((entry, *molecules.canonical_skeleton(str(entry.values.get("SMILES")))) for entry in whole)
         self._whole_molecules = {skeleton: (entry, order) for entry, skeleton, order in skeletons}
-        self.templates = PatternSet(
-            [
-                Pattern(name, smarts, entry.source)
-                for (name,), entry in self.library.entries("templates").items()
-                for smarts in entry.values["smarts"]
-            ]
-        )
         self.analogies = Analogies(self.lookup, {name for entry in whole for name in entry.values["atom types"]})
         self.assign = lru_cache(CACHED_MOLECULES)(lambda molecule: _Completion(self, molecule).run())
+
+    @cached_property
+    def templates(self) -> PatternSet[str]:
+        entries = self.library.entries("templates").items()
+        return PatternSet([Pattern(name, text, e.source) for (name,), e in entries for text in e.values["smarts"]])
 
     def __reduce__(self) -> tuple[object, ...]:
         return _rebuild, (self.library, self.strict)

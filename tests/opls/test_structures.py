@@ -147,11 +147,16 @@ def test_explain_picture_and_strict(tmp_path):
     assert "type of aromatic N bonded to C, C, C" in refused.stderr
 
 
-def test_typing_does_not_import_torch(tmp_path):
+@pytest.mark.parametrize(("source", "absent"), [("O", "{'torch', 'scipy'}"), ("water.xyz", "{'torch'}")])
+def test_typing_does_not_import_torch(source, absent, tmp_path):
     ase.io.write(tmp_path / "water.xyz", conformer("O"))
-    script = "import sys; from ffengine.cli import app; app(standalone_mode=False); print('torch' in sys.modules)"
+    script = (
+        f"import sys, ffengine.cli as cli; cli.app(standalone_mode=False); print(bool({absent} & {{*sys.modules}}))"
+    )
     done = subprocess.run(
-        [sys.executable, "-c", script, "type", tmp_path / "water.xyz"], capture_output=True, text=True
+        [sys.executable, "-c", script, "type", tmp_path / source if "." in source else source],
+        capture_output=True,
+        text=True,
     )
     assert "opls_76" in done.stdout
     assert done.stdout.split()[-1] == "False"
