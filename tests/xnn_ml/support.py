@@ -1,5 +1,6 @@
 """Structures, small models, and calls to the upstream codes in the environments that .ci/neural-peers makes."""
 
+import json
 import os
 import pickle
 import subprocess
@@ -13,7 +14,7 @@ from ase.calculators.emt import EMT
 from ase.calculators.singlepoint import SinglePointCalculator
 
 import xnn_ml
-from tests.support import peer_program
+from tests.support import peer_program, shared
 
 PEERS = Path(os.environ.get("FFENGINE_PEERS", "$FFENGINE_PEERS"))
 ELEMENTS = ["H", "C", "N", "O"]
@@ -23,6 +24,9 @@ SMALL = {
     "Allegro": {"r_max": 3.5, "num_scalar_features": 16, "num_tensor_features": 8},
     "ANI": {"hidden": [16, 8], "members": 2},
     "BAMBOO": {"dim": 16, "num_heads": 8, "num_rbf": 8, "rcut": 3.5},
+    "CACE": {"cutoff": 3.5, "n_rbf": 4, "n_radial_basis": 2, "max_l": 2, "readout": {"n_hidden": [8]}},
+    "PhysNet": {"F": 8, "K": 8, "sr_cut": 3.5, "lr_cut": 5.0, "num_blocks": 1, "s6": 1.0},
+    "SchNet": {"cutoff": 3.5, "n_atom_basis": 8, "n_interactions": 2, "n_rbf": 6},
 }
 
 
@@ -78,8 +82,33 @@ def upstream(environment, *requests):
         return pickle.loads(returned.read_bytes())
 
 
+def golden(name, variant):
+    """A variant's weights and hyper-parameters, and for each of its cases the structures and recorded tensors."""
+    folder = shared(f"golden/{name}")
+    entry, cases = json.loads((folder / "config.json").read_text())["variants"][variant], []
+    with np.load(folder / entry["cases_file"]) as stored:
+        for prefix in (f"{variant}/{case}/" for case in entry["cases"]):
+            data = {key.removeprefix(prefix): stored[key] for key in stored if key.startswith(prefix)}
+            structures = [
+                Atoms(data["Z"][data["batch"] == k], data["pos"][data["batch"] == k], cell=cell, pbc=data["pbc"][k])
+                for k, cell in enumerate(data["cell"])
+            ]
+            for atoms, charge in zip(structures, data.get("total_charge", ()), strict=False):
+                atoms.info["total_charge"] = charge
+            cases.append((structures, data))
+    return dict(np.load(folder / entry["weights"])) if entry["weights"] else None, entry["hyper"], cases
+
+
+def watched(model):
+    """A dict that receives the arguments and the result of the latest call of each of the model's layers."""
+    seen = {}
+    for name, module in model.named_modules():
+        module.register_forward_hook(lambda _, given, result, name=name: seen.update({name: (given, result)}))
+    return seen
+
+
 def as_arrays(weights):
-    return {name: value.numpy() for name, value in weights.items()}
+    return {name: np.asarray(value) for name, value in weights.items()}
 
 
 def deviation(actual, expected):

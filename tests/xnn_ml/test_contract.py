@@ -3,11 +3,12 @@ import copy
 import numpy as np
 import pytest
 import torch
-from ase import Atoms
+from ase import Atoms, units
 from scipy.spatial.transform import Rotation
 
 import xnn_ml
-from ffengine import FFEngineError, FFEngineWarning
+from ffengine import Batch, FFEngineError, FFEngineWarning
+from ffengine.core.derivatives import predict
 from ffengine.core.fusion import eager
 from tests.contract import PotentialContract
 from tests.xnn_ml import support
@@ -39,6 +40,13 @@ class NeuralContract(PotentialContract):
                 slopes = torch.autograd.grad(out["forces"].square().sum(), model.parameters(), materialize_grads=True)
             results.append([out["energy"].detach(), out["forces"].detach(), *slopes])
         assert max(map(deviation, *results)) < 1e-11
+
+    def test_tensors_follow_the_batch(self, model):
+        """One made on torch's default device, here "meta", would fail as a CPU tensor does among a GPU's."""
+        batch, expected = Batch.from_atoms(frames()), model.evaluate(frames())["forces"]
+        with torch.device("meta"), eager():
+            forces = predict(model.interactions, batch).forces
+        assert deviation(forces, expected) < 1e-10
 
     def test_no_neighbours(self, model):
         lone, apart = model.evaluate(Atoms("O")), model.evaluate(Atoms("O2", [[0, 0, 0], [0, 0, 50]]))
@@ -96,6 +104,32 @@ class TestBAMBOO(NeuralContract):
     tolerance, cutoff = 1e-6, None  # the Ewald sum is converged, not exact; Coulomb's law has no cutoff
 
 
+class TestCACE(NeuralContract):
+    pass
+
+
+class TestSchNet(NeuralContract):
+    pass
+
+
+class TestPhysNet(NeuralContract):
+    cutoff = 5.0
+
+
+class TestLatentEwald(NeuralContract):
+    tolerance, cutoff = 1e-6, None
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def model(cls):
+        return xnn_ml.LatentEwald(small("SchNet", n_interactions=1))
+
+    def test_no_neighbours(self, model):
+        lone, apart = model.evaluate(Atoms("O")), model.evaluate(Atoms("O2", [[0, 0, 0], [0, 0, 50]]))
+        coulomb = units.Hartree * units.Bohr * lone["latent_charges"][0] ** 2 / 50
+        assert deviation(apart["energy"], 2 * lone["energy"] + coulomb) < 1e-12 and coulomb > 1e-6
+
+
 @pytest.mark.parametrize(
     ("name", "settings", "message"),
     [
@@ -108,6 +142,14 @@ class TestBAMBOO(NeuralContract):
         ("Allegro", {"num_scalar_features": 10**6}, "4096"),
         ("ANI", {"elements": ["H", "Hh"]}, "chemical symbols"),
         ("BAMBOO", {"dim": 20}, "multiple of num_heads"),
+        ("CACE", {"max_nu": 5}, "max_nu: .*less than or equal to 4"),
+        ("PhysNet", {"sr_cut": 6, "lr_cut": 5}, "lr_cut must not be less"),
+        ("SchNet", {"elements": ["Fm"]}, "raise max_z"),
+        ("LatentEwald", {"model": "d3"}, "cannot be added to D3"),
+        ("LatentEwald", {"ewald": {"exponent": 6}}, "only the flavour 'cace'"),
+        ("Crystalformer", {"head_num": 3}, "multiple of head_num"),
+        ("D3", {"functional": "pbe7"}, "no parameters for the functional 'pbe7'"),
+        ("D3", {"s8": 1.0}, "also give a1 and a2"),
     ],
 )
 def test_bad_settings(name, settings, message):

@@ -37,19 +37,20 @@ def test_round_trips(name, dtype, tmp_path):
     model = small(name, seed=3).to(dtype)
     model.offsets[model.numbers] = torch.tensor([-13.6, -1029.9, -1485.3, -2042.6], dtype=torch.float64)
     model.save(tmp_path / "model")
-    with pytest.warns(FFEngineWarning, match="no energy offsets") if name == "BAMBOO" else contextlib.nullcontext():
+    has_offsets = name not in ("BAMBOO", "CACE")
+    with pytest.warns(FFEngineWarning, match="no energy offsets") if not has_offsets else contextlib.nullcontext():
         expected, weights = model.evaluate(frames()), as_arrays(model.to_upstream())
     for other in (ffengine.load(tmp_path / "model"), xnn_ml.from_upstream(name, weights, model.upstream_hyper())):
         assert type(other) is type(model) and other.dtype == dtype
         assert not any(parameter.requires_grad for parameter in other.parameters())
         out = other.evaluate(frames())
-        if other.offsets.any() or name != "BAMBOO":
+        if other.offsets.any() or has_offsets:
             assert deviation(out["energy"], expected["energy"]) < torch.finfo(dtype).eps
         assert deviation(out["forces"], expected["forces"]) < 10 * torch.finfo(dtype).eps
     assert ffengine.load(tmp_path / "model", dtype="float32").dtype == torch.float32
 
 
-@pytest.mark.parametrize("name", SMALL)
+@pytest.mark.parametrize("name", [*SMALL, "D3", "LatentEwald"])
 def test_files_of_format_version_1_still_open(name):
     """Never rewrite these files: they stand for the ones that users have stored."""
     expected = json.loads((SAVED / "energies.json").read_text())[name]
@@ -88,7 +89,9 @@ def test_options_of_a_saved_model(tmp_path):
 def test_faulty_tensors_are_named(name):
     model = small(name)
     weights, hyper = as_arrays(model.to_upstream()), model.upstream_hyper()
-    for key in [key for key, value in weights.items() if "weight" in key and value.size > 1][::4]:
+    for key in [key for key, value in weights.items() if ("weight" in key or key.endswith("/W")) and value.size > 1][
+        ::4
+    ]:
         for faulty in (
             {other: value for other, value in weights.items() if other != key},
             weights | {key: weights[key][..., :-1]},
@@ -184,3 +187,10 @@ def test_neurochem_folders(tmp_path):
         (folder / name).write_bytes((folder / name).read_bytes()[:20])
         with pytest.raises(FFEngineError, match=message):
             xnn_ml.ANI.from_file(folder)
+
+
+def test_the_how_to_of_transplanting(pytestconfig, tmp_path, monkeypatch):
+    manual, names = (pytestconfig.rootpath / "docs/transplanting.md").read_text("utf-8"), {}
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(block.partition("```")[0] for block in manual.split("```python")[1:]), names)
+    assert names["weights"].keys() == np.load("weights.npz").keys()

@@ -6,6 +6,7 @@ As a program it reads a pickled list of (function name, arguments) and writes th
 import importlib.metadata
 import pickle
 import sys
+import typing
 import warnings
 from types import SimpleNamespace
 
@@ -86,7 +87,30 @@ def _ani(hyper, dtype):
     return assembler.assemble(hyper["members"]).to(getattr(torch, dtype))
 
 
+def _schnet(hyper, dtype):
+    torch.utils.data.dataloader.T_co = typing.TypeVar("T_co")  # which torch has since removed
+    from schnetpack import atomistic, model, nn, representation, transform
+
+    cutoff, width = hyper["cutoff"], hyper["n_atom_basis"]
+    torch.set_default_dtype(torch.float32)  # its basis cannot be made in float64, so the constants are made again
+    basis = nn.GaussianRBF(hyper["n_rbf"], cutoff)
+    torch.set_default_dtype(getattr(torch, dtype))
+    basis.offsets = torch.linspace(0, cutoff, hyper["n_rbf"])
+    basis.widths = torch.full_like(basis.offsets, basis.offsets[1])
+    network = representation.SchNet(width, hyper["n_interactions"], basis, nn.CosineCutoff(cutoff), hyper["n_filters"])
+    activation = nn.shifted_softplus if hyper["output_activation"] == "ssp" else torch.nn.functional.silu
+    offsets = transform.AddOffsets("energy", add_mean=True, add_atomrefs=True)
+    offsets.atomref.normal_(), offsets.mean.normal_()
+    return model.NeuralNetworkPotential(
+        network,
+        [atomistic.Strain(), atomistic.PairwiseDistances()],
+        [atomistic.Atomwise(width, activation=activation, output_key="energy"), atomistic.Forces(calc_stress=True)],
+        [offsets],
+    ).to(getattr(torch, dtype))
+
+
 BUILDERS = {
+    "schnet": _schnet,
     "mace": _mace,
     "nequip": _nequip,
     "allegro": lambda hyper, dtype: _nequip(hyper, dtype, allegro=True),
@@ -96,7 +120,16 @@ BUILDERS = {
 
 
 def graph_inputs(name, hyper, frames, head=0):
-    """The batch that mace-torch or nequip takes."""
+    """The batch that mace-torch, nequip or schnetpack takes."""
+    if name == "schnet":
+        data = graph_inputs("mace", {"atomic_numbers": list(range(100)), "r_max": hyper["cutoff"]}, frames)
+        atoms = {"_atomic_numbers": data["node_attrs"].argmax(1), "_positions": data["positions"]}
+        pairs = {"_idx_i": data["edge_index"][0], "_idx_j": data["edge_index"][1], "_offsets": data["shifts"]}
+        return (
+            atoms
+            | pairs
+            | {"_idx_m": data["batch"], "_n_atoms": data["ptr"].diff(), "_cell": data["cell"].view(-1, 3, 3)}
+        )
     known = hyper.get("atomic_numbers") or [ase.data.atomic_numbers[symbol] for symbol in hyper["type_names"]]
     starts = np.cumsum([0, *map(len, frames)])
     edges = [neighbor_list("ijS", atoms, hyper["r_max"]) for atoms in frames]
@@ -145,8 +178,8 @@ def predict(name, hyper, model, frames, head=0):
             gradient, virial = torch.autograd.grad(energy, (positions, strain))
             rows.append((energy[None], -gradient, virial[None] / (atoms.cell.volume or 1)))
         energy, forces, stress = map(torch.cat, zip(*rows, strict=True))
-    elif name == "mace":
-        out = model(graph_inputs(name, hyper, frames, head), compute_stress=True)
+    elif name in ("mace", "schnet"):
+        out = model(graph_inputs(name, hyper, frames, head), **{"compute_stress": True} if name == "mace" else {})
         energy, forces, stress = out["energy"], out["forces"], out["stress"]
     else:
         out = model(graph_inputs(name, hyper, frames))

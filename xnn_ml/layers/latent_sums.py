@@ -25,7 +25,7 @@ class EwaldSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     flavour: Literal["converged", "cace", "les"] = "converged"
-    sigma: Annotated[FiniteFloat, Field(ge=0.1, le=4)] = 1.0  # Å
+    sigma: Annotated[FiniteFloat, Field(ge=0.1, le=4)] = 1.5  # Å; narrower charges train slowly
     remove_self_interaction: bool = True
     tolerance: Annotated[float, Field(ge=1e-14, le=0.01)] = 1e-6  # of the converged sum
     dl: Annotated[FiniteFloat, Field(ge=0.1)] = 2.0  # Å, the shortest wavelength of upstream's sums
@@ -52,6 +52,8 @@ def _converged(batch: Batch, charges: Tensor, settings: EwaldSettings) -> Tensor
     A cell's net charge has a uniform background. That of a slab or wire would have no finite energy, so it is removed.
     """
     sigma, is_open = settings.sigma, batch.pbc.any(axis=1) & ~batch.pbc.all(axis=1)
+    for index in np.flatnonzero(is_open * batch.total_charge)[:1]:
+        raise FFEngineError(f"{batch.names[index]}: a charged slab or wire has no finite energy; add counter-ions")
     ewald = ewald_for(batch, sigma * math.sqrt(-2 * math.log(settings.tolerance)), settings.tolerance)
     total = _self_energy(charges, sigma) * (not settings.remove_self_interaction)
     for q in charges.unbind(1):

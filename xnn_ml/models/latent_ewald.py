@@ -28,6 +28,7 @@ from xnn_ml.potential import NeuralPotential
 from xnn_ml.settings import Positive, Settings
 
 FINE_TUNING = 0.1  # of its learning rates, for a trained model under a new charge head
+_OWN_SETTINGS = {"charge_head", "ewald", "conserve_charge", "bec"}  # the others go to a network given by name
 
 
 class HeadSettings(ReadoutSettings):
@@ -71,13 +72,13 @@ class LatentEwald(NeuralPotential[LatentEwaldSettings]):
 
     def __init__(self, model: NeuralPotential | str = "cace", *, seed: int = 0, **hyper: Any):
         if isinstance(model, str):
-            own = {"seed": seed, **hyper.pop("architecture", {}), "elements": hyper.pop("elements", [])}
-            inner = model_class(model.lower())(**own)
-        elif isinstance(model, NeuralPotential) and not hyper.keys() & {"architecture", "elements"}:
+            theirs = {key: hyper.pop(key) for key in list(hyper) if key not in _OWN_SETTINGS}
+            inner = model_class(model.lower())(seed=seed, **theirs.pop("architecture", {}) | theirs)
+        elif isinstance(model, NeuralPotential) and hyper.keys() <= _OWN_SETTINGS:
             inner = copy.deepcopy(model)
         else:
             raise FFEngineError(
-                "LatentEwald takes one of xnn_ml's networks, or its name with elements and architecture"
+                f"LatentEwald takes one of xnn_ml's networks, and the settings {', '.join(sorted(_OWN_SETTINGS))}"
             )
         if type(inner).described is NeuralPotential.described:
             raise FFEngineError(f"LatentEwald cannot be added to {type(inner).__name__}; choose a network such as CACE")
@@ -111,11 +112,11 @@ class LatentEwald(NeuralPotential[LatentEwaldSettings]):
         """By default, charge is conserved if the data has charged frames, charges or dipoles."""
         model = self
         if not self.numbers:
-            own = self.config.model_dump(exclude={"elements", "model", "architecture"})
+            own = self.config.model_dump(include=_OWN_SETTINGS)
             model = type(self)(self.model.prepared(frames, labels), seed=self.seed, **own)
         is_open = self.config.conserve_charge is None and self.config.ewald.flavour == "converged"
-        is_charged = {"charges", "dipole"} & set(labels) or any(total_charge(atoms, "a frame") for atoms in frames)
-        if is_open and is_charged and not self.is_trained:
+        is_charged = (total_charge(atoms, "a frame") for atoms in frames)
+        if is_open and not self.is_trained and ({"charges", "dipole"} & set(labels) or any(is_charged)):
             model = copy.deepcopy(model)
             model.config = model.config.model_copy(update={"conserve_charge": True})
             model.uses_total_charge = model.model.uses_total_charge = True

@@ -16,6 +16,7 @@ from xnn_ml.transplant.layout import Layout, need, settings_among
 
 EXPORTED_RANGE = 7  # cells, in place of converged sums
 _AVERAGED, _SCALE = "swa_model.module.", ("target_mean", "target_std")
+_OF_CUDA = ("adaptive_cutoff_sigma", "minimum_range")  # settings of the range in upstream's GPU kernels
 _ONLY_CHOICE = {
     "t_fixup_init": True,
     "gauss_state": "q",
@@ -41,7 +42,9 @@ class CrystalformerLayout(Layout):
             if hyper.get(key, choice) != choice:
                 raise FFEngineError(f"Crystalformer: {key}={hyper[key]!r} is not supported, only {choice!r}")
         upstream = {"elements": list(range(1, TABLE_COLUMNS + 1)), "lattice_range": 2, "model_dim": 128, "ff_dim": 512}
-        return Crystalformer(**settings_among(upstream | hyper, Crystalformer, ["head_num"], None))
+        return Crystalformer(
+            **settings_among(upstream | hyper, Crystalformer, ["head_num"], [*_ONLY_CHOICE, *_OF_CUDA])
+        )
 
     def views(self, model: Crystalformer) -> dict[str, Tensor]:
         views = {name: x for name, x in super().views(model).items() if name not in _SCALE}

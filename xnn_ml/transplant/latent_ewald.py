@@ -28,6 +28,7 @@ class LatentEwaldLayout(Layout):
                 "LatentEwald: the hyper-parameters need ewald={'flavour': 'cace' or 'les', 'dl': ..., 'sigma': ..., "
                 "'remove_self_interaction': ...}, as in upstream's model"
             )
+        own["ewald"] = {"sigma": 1.0} | ewald
         own["charge_head"] = {"scale": 1.0 if ewald["flavour"] == "cace" else 0.1} | own.get("charge_head", {})
         return LatentEwald(CACE(**cace_settings(hyper)), **own)
 

@@ -38,7 +38,10 @@ class SchNetLayout(Layout):
     def stated(self, model: SchNet) -> dict[str, Tensor]:
         kept = model.upstream_constants
         mean, rows = kept.get(_MEAN, float64([0.0])), kept[_ATOMREF].numel() if _ATOMREF in kept else model.config.max_z
-        return {_CUTOFF: float64([model.cutoff]), _MEAN: mean, _ATOMREF: model.offsets[:rows].cpu() - mean}
+        offsets = model.offsets[:rows].cpu()
+        given = kept.get(_ATOMREF, offsets).flatten().double()
+        atomref = given.where(given + mean == offsets, offsets - mean)  # unchanged entries keep their last digit
+        return {_CUTOFF: float64([model.cutoff]), _MEAN: mean, _ATOMREF: atomref}
 
     def absorb(self, model: SchNet, weights: Mapping[str, Tensor]) -> None:
         if _ATOMREF in weights or _MEAN in weights:
