@@ -11,6 +11,8 @@ from typing import Any
 import torch
 
 from ffengine.core.potential import Potential
+from ffengine.hybrid import Sum
+from ffengine.hybrid.composite import is_saved_hybrid
 from ffengine.libraries import find_library
 from ffengine.parsers import Library, read_library
 from ffengine.parsers.errors import FFEngineError
@@ -58,11 +60,11 @@ def load(
 
 def _hybrid(source: str | PathLike[str], options: dict[str, Any]) -> Potential | None:
     """A saved hybrid, or the sum of sources joined by "+". Classical parts get their options, networks the others."""
-    from ffengine.hybrid import Sum, storage
-
     if os.path.isfile(source):  # noqa: PTH113 (pathlib raises on long names)
-        if not storage.is_hybrid(source):
+        if not is_saved_hybrid(source):
             return None
+        from ffengine.hybrid import storage
+
         if options:
             raise FFEngineError(f"a saved hybrid keeps its own settings; leave out {next(iter(options))}")
         return storage.load(source, load)

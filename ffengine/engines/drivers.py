@@ -17,7 +17,7 @@ PICOSECOND = 1000 * units.fs
 _LAMMPS_ENERGY = {"metal": 1.0, "real": units.kcal / units.mol}  # both have lengths in Å
 _MARGIN = 50.0  # Å around the atoms along open axes
 _INSTALL = {
-    "openmm": "pip install 'openmm>=8.5'",
+    "openmm": "pip install --upgrade openmm",
     "lammps": "install a LAMMPS with its Python module, such as conda-forge's",
 }
 

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Any, Self
 
+import safetensors
 import torch
 from ase import Atoms
 
@@ -17,6 +18,8 @@ from ffengine.core.potential import Potential
 from ffengine.core.table_potential import TablePotential
 from ffengine.parsers import Library
 from ffengine.parsers.errors import FFEngineError, FFEngineWarning
+
+HEADER_KEY = "ffengine-hybrid"  # in the metadata of a saved hybrid
 
 
 class Composite(Potential):
@@ -90,6 +93,14 @@ class Composite(Potential):
         from ffengine.hybrid import storage
 
         storage.save(self, path)
+
+
+def is_saved_hybrid(path: str | PathLike[str]) -> bool:
+    try:
+        with safetensors.safe_open(path, "pt") as stream:
+            return HEADER_KEY in (stream.metadata() or {})
+    except (OSError, safetensors.SafetensorError):
+        return False
 
 
 def name_of(model: Any) -> str:

@@ -19,13 +19,12 @@ from torch import Tensor
 import ffengine.hybrid
 from ffengine.core.potential import Potential
 from ffengine.core.table_potential import TablePotential
-from ffengine.hybrid.composite import Composite, options_of
+from ffengine.hybrid.composite import HEADER_KEY, Composite, options_of
 from ffengine.parsers.errors import FFEngineError
 from ffengine.parsers.files import decode, write_atomically
 from ffengine.parsers.reading import parse_library
 
 FORMAT_VERSION = 1
-HEADER_KEY = "ffengine-hybrid"
 
 
 class _Version(BaseModel):
@@ -68,14 +67,6 @@ def _packed(model: Any, place: str, tensors: dict[str, Tensor], folder: Path) ->
     if file.exists():
         tensors[place] = torch.frombuffer(bytearray(file.read_bytes()), dtype=torch.uint8)
     return _Part.model_validate(part | {"dtype": dtype})
-
-
-def is_hybrid(path: str | PathLike[str]) -> bool:
-    try:
-        with safetensors.safe_open(path, "pt") as stream:
-            return HEADER_KEY in (stream.metadata() or {})
-    except (OSError, safetensors.SafetensorError):
-        return False
 
 
 def load(path: str | PathLike[str], open_part: Callable[..., Potential]) -> Potential:
