@@ -29,7 +29,7 @@ def parse_json(text: str, file: str, first_line: int = 1) -> Any:
     text = text.replace("\t", " ")
     if not text.isascii():
         text = _TYPOGRAPHY.sub(lambda found: found[1] or ("-" if found[2] else " "), text)
-    outlines = iter(list(_outlines(text, file, first_line)))
+    outlines = _outlines(text, file, first_line)
 
     def build(members: list[tuple[str, Any]]) -> JsonObject:
         (line, _), *places = next(outlines)
@@ -42,13 +42,20 @@ def parse_json(text: str, file: str, first_line: int = 1) -> Any:
         return built
 
     try:
-        return json.loads(text, object_pairs_hook=build)
+        document = json.loads(text, object_pairs_hook=build)
+    except ParseError:
+        raise
     except json.JSONDecodeError as error:
         found = text[error.pos : error.pos + 20].partition("\n")[0]
         cause = f"invalid JSON at {found!r}; check the commas, decimal points, straight quotes and brackets up to here"
         if not text[error.pos :].strip() or error.msg.startswith("Unterminated"):
             cause = "the JSON stops before its brackets close; check that the file is not truncated"
         raise ParseError(cause, file, first_line + error.lineno - 1, error.colno) from None
+    except (RecursionError, ValueError):
+        list(outlines)  # names the cause
+        raise
+    list(outlines)  # checks what follows the last object
+    return document
 
 
 def _outlines(text: str, file: str, line: int) -> Iterator[list[Place]]:
