@@ -44,11 +44,12 @@ def bin_keys(
     """
     keys, corners = np.empty(len(offsets), np.int64), np.zeros(len(offsets), np.uint8)
     for site in range(len(offsets)):
-        key = structure[site]
+        key, corner = structure[site], 0
         for axis in range(3):
             place = min(max(offsets[site, axis] * (_SPAN / reach) + _MIDDLE, _SPAN), 2**_BITS - 2 * _SPAN)
-            key, corners[site] = (key << _BITS) + int(place), 2 * corners[site] + int(2 * place) % 2
+            key, corner = (key << _BITS) + int(place), corner + (int(2 * place) % 2 << axis)
         keys[site] = key + is_image[site] * _IMAGE_FLAG
+        corners[site] = corner ^ corner >> 1 ^ corner >> 2  # its place in the Gray code: each eighth touches the next
     return keys, corners
 
 

@@ -21,7 +21,7 @@ from ffengine.core.fusion.vectors import Block, Operand, Vectors
 
 ENTRY_POINT = "pairs"
 BLOCK = 4  # sites
-ROW_MULTIPLE = 4  # of entries; rows are padded with entries that have no partners
+ROW_MULTIPLE = 8  # of entries; rows are padded with entries that have no partners
 
 PairFormula = Callable[[Any, Any, Any], Sequence[Any]]  # distance, and each site's values -> terms
 
@@ -66,7 +66,7 @@ class _Code(Block):
 
 class PairAssembly:
     def __init__(self, program: Program, cutoff: float, width: int):
-        self._vectors = vectors = Vectors(width, 512 // width)  # two registers, whose work the processor overlaps
+        self._vectors = vectors = Vectors(width, 1024 // width)  # four registers, whose work the processor overlaps
         self._scalar, self._n_blocks = vectors.scalar, vectors.lanes // BLOCK
         self._n_in, self._n_out = 3 + program.inputs[1].shape[0], 3 + len(program.outputs[0].rows)
         start, row, pairs, end = (_Code(name, vectors) for name in ("start", "row", "pairs", "end"))
