@@ -22,7 +22,7 @@ ELEMENTS = ["H", "C", "N", "O"]
 _ANI_2X = {"H": [256, 192, 160], "C": [224, 192, 160], "N": [192, 160, 128], "O": [192, 160, 128]}
 _ANI_2X |= {symbol: [160, 128, 96] for symbol in ("S", "F", "Cl")}
 
-# Class, the environment of its upstream code, elements and hyper-parameters.
+# Class, the environment of its upstream code if it can be installed, elements and hyper-parameters.
 MODELS: dict[str, tuple[str, str, list[str], dict[str, Any]]] = {
     "mace": ("MACE", "mace", ELEMENTS, {"hidden_irreps": "128x0e+128x1o", "max_ell": 3, "avg_num_neighbors": 50}),
     "nequip": ("NequIP", "nequip", ELEMENTS, {"avg_num_neighbors": 50}),
@@ -30,6 +30,11 @@ MODELS: dict[str, tuple[str, str, list[str], dict[str, Any]]] = {
     "allegro": ("Allegro", "nequip", ELEMENTS, {"avg_num_neighbors": 50}),
     "ani-2x": ("ANI", "mace", list(_ANI_2X), {"hidden": _ANI_2X, "activation": "celu", "members": 8}),
     "ani-member": ("ANI", "mace", ELEMENTS, {"hidden": [160, 128, 96], "activation": "celu"}),
+    "schnet": ("SchNet", "schnet", ELEMENTS, {}),
+    "cace": ("CACE", "", ELEMENTS, {}),
+    "les": ("LatentEwald", "", ELEMENTS, {}),
+    "physnet": ("PhysNet", "", ELEMENTS, {}),
+    "bamboo": ("BAMBOO", "", ELEMENTS, {}),
 }
 
 
@@ -40,20 +45,26 @@ def read(pattern: str, count: int) -> list[ase.Atoms]:
 
 def compare(name: str) -> None:
     model_class, environment, elements, hyper = MODELS[name]
-    model = getattr(xnn_ml, model_class)(elements, **hyper).float()
+    model = getattr(xnn_ml, model_class)(elements=elements, **hyper).float()
     cases = {"27 atoms": (read("3bpa/train_300K*", 1), False), "192 atoms": (read("water/train*", 1), False)}
     if name == "mace":
         cases["training step"] = read("3bpa/train_300K*", 5), True
-    weights = {key: value.numpy() for key, value in model.to_upstream().items()}
+    description: Any = (model,)
+    if environment:
+        description = model.name, model.upstream_hyper(), {key: x.numpy() for key, x in model.to_upstream().items()}
     pythons = {"ours": sys.executable, "theirs": Path(os.environ["FFENGINE_PEERS"], environment, "bin", "python")}
     with tempfile.TemporaryDirectory() as folder:
         request, results = Path(folder, "request"), []
-        request.write_bytes(pickle.dumps(((model.name, model.upstream_hyper(), weights), cases)))
-        for side, python in pythons.items():
+        request.write_bytes(pickle.dumps((description, cases)))
+        for side, python in list(pythons.items())[: 1 + bool(environment)]:
             worker = Path(__file__).with_name("neural_worker.py")
             subprocess.run([python, worker, side, request], check=True, stdout=subprocess.DEVNULL)
             results.append(pickle.loads(request.with_suffix(f".{side}").read_bytes()))
     for label in cases:
+        if not environment:
+            ours = results[0][label]
+            print(f"{name:<12}{label:<15}{1e3 * ours['seconds']:>9.1f}{ours['megabytes']:>27.0f}", flush=True)
+            continue
         ours, theirs = (result[label] for result in results)
         mismatch = np.abs(ours["forces"] - theirs["forces"]).max() / np.abs(theirs["forces"]).max()
         print(

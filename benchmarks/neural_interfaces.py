@@ -14,7 +14,7 @@ from pathlib import Path
 import ase.io
 from neural import ELEMENTS, read
 
-import xnn_ml
+import ffengine
 
 
 def best(call: Callable[[], object], repeats: int) -> float:
@@ -31,7 +31,7 @@ def children_seconds() -> float:
 
 
 def measure(name: str, atoms: ase.Atoms, folder: Path) -> None:
-    model, repeats = getattr(xnn_ml, name)(ELEMENTS).float(), 20 if len(atoms) < 100 else 2
+    model, repeats = ffengine.load(name, elements=ELEMENTS, dtype="float32"), 20 if len(atoms) < 100 else 2
     atoms.calc = model.calculator()
     direct = best(lambda: model.evaluate(atoms), repeats)
     step = best(lambda: (atoms.translate(1e-3), atoms.get_forces()), repeats)
@@ -45,6 +45,16 @@ def measure(name: str, atoms: ase.Atoms, folder: Path) -> None:
 if __name__ == "__main__":
     print(f"{'':<10}{'atoms':>7}{'evaluate (ms)':>15}{'calculator (ms)':>17}{'command (s)':>13}")
     with tempfile.TemporaryDirectory() as scratch:
-        for chosen in sys.argv[1:] or ["MACE", "NequIP", "Allegro", "ANI", "BAMBOO"]:
+        for chosen in sys.argv[1:] or [
+            "mace",
+            "nequip",
+            "allegro",
+            "ani",
+            "bamboo",
+            "cace",
+            "les",
+            "physnet",
+            "schnet",
+        ]:
             for frame in (read("3bpa/train_300K*", 1)[0], read("water/train*", 1)[0].repeat(2)):
                 measure(chosen, frame, Path(scratch))

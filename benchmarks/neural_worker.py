@@ -18,10 +18,11 @@ WARM_UP, LEAST_CALLS, SECONDS = 3, 3, 1.0  # TorchScript optimises during its fi
 Task = Callable[[], Any]
 
 
-def ours(name: str, hyper: dict[str, Any], weights: dict[str, Any]) -> tuple[Any, Callable[..., Task]]:
+def ours(model: Any, hyper: Any = None, weights: Any = None) -> tuple[Any, Callable[..., Task]]:
+    """``model`` is one, or the name of one to transplant."""
     import xnn_ml
 
-    model = xnn_ml.from_upstream(name, weights, hyper)
+    model = model if weights is None else xnn_ml.from_upstream(model, weights, hyper)
 
     def task(frames: list[Any], training: bool) -> Task:
         model.requires_grad_(training)
@@ -31,7 +32,7 @@ def ours(name: str, hyper: dict[str, Any], weights: dict[str, Any]) -> tuple[Any
 
 
 def theirs(name: str, hyper: dict[str, Any], weights: dict[str, Any]) -> tuple[Any, Callable[..., Task]]:
-    """The neighbour lists of MACE, NequIP and Allegro are made beforehand, and not counted."""
+    """The neighbour lists of MACE, NequIP, Allegro and SchNet are made beforehand, and not counted."""
     sys.path.append(str(Path(__file__).parents[1] / "tests" / "xnn_ml"))
     import upstream
 
@@ -44,7 +45,7 @@ def theirs(name: str, hyper: dict[str, Any], weights: dict[str, Any]) -> tuple[A
         data = upstream.graph_inputs(name, hyper, frames)
         if name == "mace":
             return lambda: ((out := model(dict(data), training=training))["energy"], out["forces"])
-        return lambda: ((out := model(dict(data)))["total_energy"], out["forces"])
+        return lambda: ((out := model(dict(data)))["energy" if name == "schnet" else "total_energy"], out["forces"])
 
     return model, task
 

@@ -1,5 +1,6 @@
 """Neural potentials for ffengine. Names are imported on first use."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -33,6 +34,9 @@ __all__ = [
     "SchNet",
     "from_upstream",
 ]
+
+# Large structures otherwise spend half their time in page faults. Torch reads this when it makes its first tensor.
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
 def __getattr__(name: str) -> Any:
