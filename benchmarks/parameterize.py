@@ -26,7 +26,7 @@ from ffengine.teaching.refitting import relaxed
 
 def errors(model: ffengine.Potential, dft: Scan, relax: bool = True) -> list[float]:
     profiles = [model.evaluate(dft.frames, forces=False)["energy"].numpy()]
-    profiles += [relaxed(model, dft, [dft.indices]).energies] if relax else []  # type: ignore[arg-type]
+    profiles += [relaxed(model, dft, [dft.indices]).energies] if relax else []
     return [float(np.std(energies - dft.energies)) / KCAL_PER_MOL for energies in profiles]
 
 
