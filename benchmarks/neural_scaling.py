@@ -16,7 +16,9 @@ from one_core import DATA
 
 MODELS = ["mace", "nequip", "allegro", "ani", "bamboo", "cace", "schnet", "physnet", "les", "d3", "crystalformer"]
 SETTINGS = {"mace:large": {"hidden_irreps": "128x0e+128x1o", "max_ell": 3, "r_max": 6.0}}  # a foundation model's size
+SETTINGS["crystalformer:block"] = {"num_layers": 1}  # run on cells that are wider than its reach
 REPEATS = {"small": (3, 1, 1), "large": (3, 5, 2)}
+WIDE = {"small": (2, 2, 2), "large": (10, 4, 2)}
 
 
 def peak() -> float:
@@ -31,7 +33,7 @@ def measure(name: str, size: str) -> None:
     water = ase.io.read(DATA / "dft" / "water" / "train.extxyz", 0)
     model, atoms, times = (
         ffengine.load(name.partition(":")[0], **SETTINGS.get(name, {})).prepared([water]),
-        water.repeat(REPEATS[size]),
+        water.repeat((WIDE if name == "crystalformer:block" else REPEATS)[size]),
         [],
     )
     model.evaluate(water[:3])

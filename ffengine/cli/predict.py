@@ -27,9 +27,9 @@ def predict(
     if not getattr(network, "predicts_property", False):
         raise FFEngineError(f"{model} is a potential, not a model of a property; use 'ffengine energy'")
     places, frames = [], []
-    for file in files:
-        frames += (read := read_structures(file))
-        places += [(str(file), index) for index in range(len(read))]
+    for path in files:
+        frames += (read := read_structures(path))
+        places += [(str(path), index) for index in range(len(read))]
     output = network.predict_frames(frames, [f"{file}, frame {index}" for file, index in places])
     results = [dict(zip(network.config.targets, row, strict=True)) for row in output.tolist()]
     width = max(len(file) for file, _ in [("file", 0), *places])

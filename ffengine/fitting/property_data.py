@@ -72,7 +72,7 @@ def _number(value: Any) -> float | None:
 def split(dataset: Dataset, fraction: float, seed: int) -> tuple[Dataset, Dataset]:
     """Training frames, and random validation frames that leave every element in training."""
     elements = [elements_of(frame.atoms) for frame in dataset]
-    left, aside = Counter(number for each in elements for number in each), set()
+    left, aside = Counter(number for each in elements for number in each), set[int]()
     count = round(fraction * len(dataset)) if len(dataset) >= FEWEST_FRAMES_TO_SPLIT else 0
     for index in np.random.default_rng(seed).permutation(len(dataset)):
         if len(aside) < count and all(left[number] > 1 for number in elements[index]):

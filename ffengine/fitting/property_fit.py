@@ -184,11 +184,11 @@ class PropertyResult(NeuralResult):
 
     def error_table(self) -> list[tuple[str, str, float, float]]:
         return [
-            (f"{target} {kind.upper()}", part, *(getattr(x[part], kind)()[target] for x in (self.before, self.after)))
+            (f"{target} {kind.upper()}", part, getattr(self.before[part], kind)()[target], getattr(x, kind)()[target])
             for target in self.model.config.targets
             for kind in ("mae", "rmse")
-            for part in self.after
-        ]  # type: ignore[misc]
+            for part, x in self.after.items()
+        ]
 
     def __str__(self) -> str:
         rows, width = self.error_table(), max(map(len, self.model.config.targets)) + 7

@@ -128,6 +128,10 @@ def test_bad_input():
     ]:
         with pytest.raises(FFEngineError, match=message):
             model.evaluate([crystal(), atoms])
+    for domain in ("real", "multihead"):
+        (diverged := small(domain=domain)).embedding.mul_(1e200)
+        with pytest.raises(FFEngineError, match="frame 0: the prediction is not finite"):
+            diverged.evaluate(crystal())
     with pytest.raises(FFEngineError, match="has no energy"):
         model.calculator()
     for target, message in [(None, "--target KEY.*keys are: gap"), ("Gap", "no frame has 'Gap'.*keys are: gap")]:

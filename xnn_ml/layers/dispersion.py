@@ -64,12 +64,12 @@ class Dispersion:
 
         The weights are exp(−4(n − n_b)²), normalised for each atom, so they never all underflow.
         """
-        table, (present, kind) = tables(self.rounded_tables), np.unique(batch.numbers, return_inverse=True)
+        table, (present, places) = tables(self.rounded_tables), np.unique(batch.numbers, return_inverse=True)
         count = max(5, (table.coordination[present] >= 0).sum(axis=1).max())
         states = to_tensor(table.coordination[batch.numbers, :count], coordination)
         weights = (-4 * (coordination[:, None] - states).square()).masked_fill(states < 0, -math.inf).softmax(1)
         c6 = to_tensor(table.c6[np.ix_(present, present)][..., :count, :count], weights)
-        kind = to_tensor(kind, weights)
+        kind = to_tensor(places, weights)
         return torch.einsum("ia,ikab->bik", weights, c6[kind]).flatten(1), weights.T, kind
 
     def _sites(self, batch: Batch, cutoff: float) -> Sites:

@@ -24,7 +24,7 @@ def fourier_bias(lattice: Lattice, decay: Tensor, limit: int | None, cut: float)
     ``limit`` along each axis, or else all with γk² < ``cut``. Structures of like size are padded and summed together.
     """
     gamma, sizes = decay.double(), lattice.sizes
-    radius = math.sqrt(cut / gamma.min().item())
+    radius = math.sqrt(cut / gamma.nan_to_num(1.0).min().item())
     limits = radius / (2 * math.pi) * np.linalg.norm(lattice.cells, axis=2)
     limits = (limits if limit is None else np.minimum(limits, limit)).astype(int)
     n_waves = (2.0 * limits + 1).prod(axis=1) / 2

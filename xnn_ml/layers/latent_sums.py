@@ -51,7 +51,7 @@ def _converged(batch: Batch, charges: Tensor, settings: EwaldSettings) -> Tensor
 
     A cell's net charge has a uniform background. That of a slab or wire would have no finite energy, so it is removed.
     """
-    sigma, is_open = settings.sigma, batch.pbc.any(axis=1) & ~batch.pbc.all(axis=1)
+    sigma, is_open = settings.sigma, np.asarray(batch.pbc.any(axis=1) & ~batch.pbc.all(axis=1))
     for index in np.flatnonzero(is_open * batch.total_charge)[:1]:
         raise FFEngineError(f"{batch.names[index]}: a charged slab or wire has no finite energy; add counter-ions")
     ewald = ewald_for(batch, sigma * math.sqrt(-2 * math.log(settings.tolerance)), settings.tolerance)
@@ -65,7 +65,7 @@ def _converged(batch: Batch, charges: Tensor, settings: EwaldSettings) -> Tensor
 
 def _upstream(batch: Batch, charges: Tensor, settings: EwaldSettings) -> Tensor:
     """Upstream's sums: all pairs of a molecule, and a cell's waves down to ``dl`` with no real-space part."""
-    is_periodic, is_cace = batch.pbc.any(axis=1), settings.flavour == "cace"
+    is_periodic, is_cace = np.asarray(batch.pbc.any(axis=1)), settings.flavour == "cace"
     own, total = _self_energy(charges, settings.sigma), torch.zeros_like(charges[:, 0])
     in_cell = to_tensor(is_periodic, charges)[batch.structure]
     if not is_periodic.all():

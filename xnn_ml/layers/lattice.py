@@ -59,7 +59,7 @@ class Lattice:
         compact = self._compact(given)
         self.cells = compact if limit is None else given
         self.fractions = np.einsum("na,nab->nb", to_array(batch.positions), np.linalg.inv(self.cells)[self.structure])
-        upper = np.linalg.qr(self.cells.mT, mode="r")
+        upper = np.asarray(np.linalg.qr(self.cells.mT, mode="r"))
         # The cells turned so that they are lower triangular, with a positive diagonal.
         self.triangles = np.ascontiguousarray(upper.mT * np.sign(np.diagonal(upper, 0, 1, 2))[:, None])
 
@@ -86,7 +86,7 @@ class Lattice:
         if self.sizes.max() <= LARGE_CELL:
             return iter(self.all_pairs)
         radius = reach()
-        if 4 / 3 * math.pi * radius**3 > 2 * self.volumes.max():
+        if not radius < (1.5 / math.pi * self.volumes.max()) ** (1 / 3):  # the sphere would hold two cells
             return self._every_pair()
         atom_of_site, _, pairs = sites_within(self.batch, 2.0 * math.ceil(radius / 2))
         ends, size = tuple(atom_of_site.astype(np.int32)[pairs]), self.batch.n_atoms

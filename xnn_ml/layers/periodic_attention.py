@@ -67,6 +67,7 @@ class PeriodicAttention(nn.Module):
         decay, wide_decay = self.decays(query)
         query, cut = query * query.shape[1] ** -0.5, -math.log(tolerance) if tolerance else math.inf
         finite_cut, wide_bias, done, parts = min(cut, -math.log(_LEAST_TOLERANCE)), None, 0, []
+        cut = finite_cut if self._config.lattice_range is None else cut
         if wide_decay is not None:
             wide_bias = fourier_bias(lattice, wide_decay, self._config.lattice_range, finite_cut + 5)[:, None]
         for pairs in lattice.pairs(lambda: _reach(query, key, decay, cut)):
@@ -119,6 +120,7 @@ class PeriodicAttention(nn.Module):
             strongest = scores + (bias if wide_bias is None else torch.cat([bias, wide_bias], 2))
             peaks = torch.segment_reduce(strongest, "max", lengths=centre.bincount(), unsafe=True)[centre]
             slack = (((strongest - peaks)[..., : self._n_real] + cut) / rates).amax((1, 2)).clamp(min=0)
+            slack = slack.nan_to_num(0.0, math.inf)  # weights that have diverged must not send the search astray
         images = _images(pairs, centre, rates, bias, slack)
         logits = scores + (images.bias if wide_bias is None else torch.cat([images.bias, wide_bias], 2))
         weights = torch.exp2((logits - peaks) * _LOG2_E)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import torch
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -71,6 +71,7 @@ class CACE(NeuralPotential[CACESettings]):
     name, settings, learning_rate = "cace", CACESettings, 0.08
     prefactor: Tensor
     degrees: Tensor  # of the monomials
+    steps: Any  # of message passing
 
     @property
     def cutoff(self) -> float:

@@ -41,7 +41,7 @@ class CACELayout(Layout):
         return CACE(**cace_settings(hyper))
 
     def views(self, model: CACE) -> dict[str, Tensor]:
-        views = {}
+        views: dict[str, Tensor] = {}
         for name, x in super().views(model).items():
             is_stacked = x.dim() > 2
             views |= {f"{name}.{degree}": table for degree, table in enumerate(x)} if is_stacked else {name: x}
