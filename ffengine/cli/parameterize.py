@@ -35,6 +35,3 @@ def parameterize(
     settings: dict[str, Any] = {"spacing": spacing, "refit_all": refit_all, "teacher_name": Path(teacher).name}
     print(ffengine.parameterize(atoms, network, model=model, out=out, overwrite=overwrite, **settings))
     print(f"Wrote {out}: " + ", ".join(name for name in (*RESULT_FILES, *ENGINE_PLACES) if (out / name).exists()))
-
-
-COMMANDS = {"parameterize": parameterize}

@@ -192,6 +192,3 @@ def _write(contents: dict[Path, Any], remark: str = "") -> None:
 
     write_together({path: data if isinstance(data, bytes) else extxyz(data) for path, data in contents.items()})
     print(f"Wrote {', '.join(map(str, contents))}{remark}")
-
-
-COMMANDS = {"relax": relax, "scan": scan, "md": md}

@@ -1,7 +1,10 @@
 """How CPU kernels are compiled, and how arrays cross between them and torch."""
 
+import hashlib
 from collections.abc import Callable
 from functools import cached_property
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -17,8 +20,24 @@ class Kernel:
     def compiled(self) -> Any:
         import numba  # it takes longer to load than a force field, and exporting one needs none of it
 
+        self.function.__qualname__ = f"{self.function.__name__}_{self.digest}"  # names the cache file
         flags = {"contract", "reassoc", "arcp"}
         return numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=flags)(self.function)
+
+    @cached_property
+    def digest(self) -> str:
+        """Of the source, constants and other kernels that are compiled into this one.
+
+        Numba watches only the function's own file, so after an update it would run stale code from any other.
+        """
+        names, scope = self.function.__code__.co_names, self.function.__globals__
+        used, files = [scope.get(name) for name in names], [scope["__file__"]]
+        for module in [x for x in used if isinstance(x, ModuleType) and x.__name__.startswith(("ffengine", "xnn_ml"))]:
+            used, files = used + [vars(module).get(name) for name in names], [*files, module.__file__]
+        parts = [Path(file).read_bytes() for file in files]
+        parts += [x.digest.encode() for x in used if isinstance(x, Kernel) and x is not self]
+        parts += [np.asarray(x).tobytes() for x in used if isinstance(x, int | float | np.ndarray)]
+        return hashlib.sha256(b"".join(parts)).hexdigest()[:12]
 
     def __call__(self, *args: Any) -> Any:
         return self.compiled(*args)

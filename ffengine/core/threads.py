@@ -90,7 +90,7 @@ class InParts(Kernel):
         code = _all_parts.__code__.replace(co_filename=source.co_filename, co_firstlineno=source.co_firstlineno)
         names = {"__name__": self.function.__module__, "np": np, "_prange": numba.prange, "_one_part": self._one_part}
         copy = FunctionType(code, names)
-        copy.__qualname__ = f"{source.co_name}_in_parts"
+        copy.__qualname__ = f"{source.co_name}_in_parts_{self.digest}"
         return numba.njit(cache=True, nogil=True, parallel=True)(copy)
 
     def __call__(self, *args: Any) -> None:
