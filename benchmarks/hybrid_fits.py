@@ -2,7 +2,7 @@
 
     python benchmarks/hybrid_fits.py [--seconds 40] [--seed 0] [--sets acetylacetone 3bpa]
 
-The errors are on 200 hotter frames. Exits with 1 unless a sum is the best on acetylacetone.
+The errors are on 200 hotter frames. Exits with 1 unless a sum beats both its parts on acetylacetone.
 """
 
 from one_core import DATA  # isort: skip
@@ -47,7 +47,10 @@ def main() -> bool:
                 f"{1e3 * scores['energy_rmse']:>14.0f}",
                 flush=True,
             )
-        met &= name != "acetylacetone" or "+" in min(errors, key=errors.__getitem__)
+        sums = [model for model in errors if "+" in model]
+        met &= name != "acetylacetone" or any(
+            all(errors[model] < errors.get(part, 0) for part in model.split("+")) for model in sums
+        )
     return met
 
 

@@ -26,7 +26,7 @@ def digest_of(text: str, model: torch.nn.Module) -> str:
 def save(folder: Path, fingerprint: str, history: list[tuple[float, ...]], state: dict[str, np.ndarray]) -> None:
     buffer = io.BytesIO()
     arrays = {"format_version": FORMAT_VERSION, "fingerprint": fingerprint, "history": np.array(history), **state}
-    np.savez(buffer, **arrays)  # type: ignore[arg-type]
+    np.savez(buffer, n_states=len(state), **arrays)  # type: ignore[arg-type]
     write_atomically(folder / FILE_NAME, buffer.getvalue())
 
 
@@ -37,6 +37,8 @@ def load(folder: Path, fingerprint: str) -> tuple[list[tuple[float, ...]], dict[
         with np.load(path, allow_pickle=False) as stored:
             state = dict(stored)
         version, found, history = (state.pop(name) for name in ("format_version", "fingerprint", "history"))
+        if state.pop("n_states", None) not in (None, len(state)):  # damage to a zip file's index can hide arrays
+            raise KeyError("an array is missing")
         newer, rows = int(version) > FORMAT_VERSION, [tuple(row) for row in history.tolist()]
     except Exception as error:  # zipfile, zlib and NumPy each have several
         raise FFEngineError(f"{path} is damaged or not a checkpoint. {remedy}") from error

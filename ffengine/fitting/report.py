@@ -66,7 +66,7 @@ def _parity_panel(panel: Axes, label: str, errors: Mapping[str, Residuals]) -> N
         panel.plot(
             reference[shown], (reference + error)[shown], ".", label=f"{part}, RMSE {each.rmse()[label]:.3g}", **style
         )
-        panel.set_xlabel(f"Reference {what} ({each.unit(label)})", fontsize=9)
+        panel.set_xlabel(f"Reference {what} ({each.unit(label)})", fontsize=9, parse_math=False)
     panel.axline((reference[0], reference[0]), slope=1, color="0.3", linewidth=0.7)
     panel.legend(loc="upper left", frameon=False, fontsize=9)
 

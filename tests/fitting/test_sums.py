@@ -89,6 +89,12 @@ def test_settings_that_do_not_apply(data, model, settings, message):
         fit(model, data, **settings)
 
 
+def test_a_region_is_fitted_by_its_parts(both, data):
+    region = ffengine.Region(both[0].model.parts[1], ffengine.load("oplsaa"), atoms=[0, 1, 2])
+    with pytest.raises(FFEngineError, match=r"Fit each of model\.parts"):
+        fit(region, data)
+
+
 def test_the_folder_of_a_sum_is_not_taken_for_another_fit(both, data):
     for model, frames in (("CHO_cho_2008", data), ("CHO_cho_2008+ani", data[1:])):
         with pytest.raises(FFEngineError, match="another model, data or settings"):
