@@ -86,6 +86,8 @@ class ReaxFF(TablePotential):
         held = set() if self._data_shows_charges else {"chi", "eta", "gamma", "bond_softness", "softness_cutoff"}
         if table == "general" and not elements >= {*self.elements} - {"X"}:
             held = set(self.loaded[table].columns)
+        if table == "torsions" and self.loaded[table].keys[row][1:3] == ("H", "H"):
+            held = set(self.loaded[table].columns)  # such bond orders hover at the threshold, where the energy jumps
         return ranges.of_row(table, self.loaded[table], self.tables[table][row].numpy(force=True), held, self.is_nn)
 
     def export_library(self, note: str | None = None) -> Library:

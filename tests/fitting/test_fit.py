@@ -116,7 +116,6 @@ def test_defaults_move_only_what_the_data_exercises_and_stay_physical(cho, truth
     assert torch.equal(start[start <= 0], end[start <= 0])
 
 
-@pytest.mark.xfail(reason="ReaxFF.ranges does not hold them yet")
 def test_torsions_about_two_hydrogens_stay_off(cho):
     """Their terms come and go at a bond-order threshold, so dynamics with the fitted field would lose energy."""
     row = cho.loaded["torsions"].keys.index(("*", "H", "H", "*"))
