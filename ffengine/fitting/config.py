@@ -144,6 +144,7 @@ class FitConfig(Settings):
     workers: Annotated[int, Field(ge=1)] | None = None  # processes that share them; by default one per core
     seed: Annotated[int, Field(ge=0)] = 0
     train: Annotated[Literal["all", "classical", "network"], Spelt] = "all"  # which parts of a sum of models
+    rounds: Annotated[int, Field(ge=1, le=100)] = 6  # in which the parts of a sum take turns
     target: str | None = None  # the key of the property that a model such as Crystalformer predicts
     weights: Weights = Weights()
     offsets: dict[str, FiniteFloat] = {}  # eV per atom, by element; these are not fitted

@@ -1,9 +1,9 @@
-"""Fitting a sum of models, part by part: each learns what the others leave, the classical ones first."""
+"""Fitting a sum of models, part by part and in rounds: each learns what the others leave, the classical ones first."""
 
 from __future__ import annotations
 
 import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from ffengine.fitting.config import FitConfig, Weights
 from ffengine.fitting.dataset import Dataset
 from ffengine.fitting.descent import FREE_SETTINGS, Say
 from ffengine.fitting.neural import NeuralResult, NeuralStudy
+from ffengine.fitting.neural_training import FINE_TUNING
 from ffengine.fitting.result import Change, FitResult
 from ffengine.fitting.scoring import CHARGE_LABELS, Errors, predicts_charges, usable_weights
 from ffengine.fitting.stages import Stages
@@ -30,13 +31,14 @@ from ffengine.hybrid.composite import name_of
 from ffengine.parsers.errors import FFEngineError
 from xnn_ml.potential import NeuralPotential
 
-CLASSICAL_SHARE = 0.2  # of the time limit, at most, if a network follows
+TIME_WEIGHTS = {"classical": 1.0, "network": 2.5}  # of a turn; what one leaves unused goes to the later ones
+LATER_PRIOR = 0.2  # of the prior; after the first turn it pulls towards the last one, and so only slows the fit
 SETTINGS_OF = {"classical": ("optimizer", "starts", "workers", "prior", "free", "fixed"), "network": ("neural",)}
 
 
 @dataclass
 class SumResult(NeuralResult):
-    stages: list[FitResult] = field(default_factory=list)  # the fit of each part, in order
+    stages: list[FitResult] = field(default_factory=list)  # the turns of the parts, in order
 
     @property
     def name(self) -> str:
@@ -48,12 +50,21 @@ class SumResult(NeuralResult):
 
     @cached_property
     def changes(self) -> list[Change]:
-        return [change for stage in self.stages for change in stage.changes]
+        """From each entry's first value to its last."""
+        merged: dict[tuple[str, ...], Change] = {}
+        for stage in self.stages:
+            for change in stage.changes:
+                key = (stage.name, change.table, change.row, change.column)
+                merged[key] = replace(change, start=merged.get(key, change).start)
+        return sorted(merged.values(), key=lambda change: -abs(change.value - change.start) / change.scale)
 
     @property
     def metrics(self) -> dict[str, Any]:
         stages = [{"part": stage.name, **stage.metrics} for stage in self.stages]
-        return super().metrics | {"optimizer": ", then ".join(x["optimizer"] for x in stages), "stages": stages}
+        return super().metrics | {
+            "optimizer": " and ".join(dict.fromkeys(x["optimizer"] for x in stages)),
+            "stages": stages,
+        }
 
 
 def fit_sum(
@@ -67,13 +78,15 @@ def fit_sum(
     stages = Stages(folder, resume, digest_of(f"{settings} {model.name} {dataset.digest()}", model), say)
     before = _errors(_started(model, parts), dataset, len(training), config) if _started(model, parts) else None
     results: list[FitResult] = []
-    time_left = config.max_time
+    time_left, new = config.max_time, [_is_new(part) for part in parts]
+    n_parts, order = len(order), order * (config.rounds if len(order) > 1 else 1)
     for number, place in enumerate(order, 1):
         part, kind, later = parts[place], kind_of(parts[place]), [kind_of(parts[other]) for other in order[number:]]
-        say(f"Fitting {name_of(part)}, part {number} of {len(order)}")
-        share = CLASSICAL_SHARE if kind == "classical" and "network" in later else 1 / (1 + len(later))
+        say(f"Fitting {name_of(part)}, turn {number} of {len(order)}")
+        share = TIME_WEIGHTS[kind] / sum(TIME_WEIGHTS[each] for each in (kind, *later))
         beneath = _started(model, parts[:place] + parts[place + 1 :])
         own = _settings_for(config, kind, beneath, _started(model, parts[:place]), dataset)
+        own = own if number <= n_parts else _continued(own, new[place])
         own = own.model_copy(update={"max_time": time_left and share * time_left})
         study_class = Study if kind == "classical" else NeuralStudy
         study, over = (
@@ -86,7 +99,7 @@ def fit_sum(
             time_left -= min(results[-1].history[-1].seconds, share * time_left)
     fitted: Any = copy.deepcopy(model.with_parts(parts))
     last = results[-1]
-    after, weights = _errors(fitted, dataset, len(training), config), sum(len(each.selection) for each in results)
+    after, weights = _errors(fitted, dataset, len(training), config), sum(len(x.selection) for x in results[:n_parts])
     selection: Any = range(weights)
     outcome = _history(results), last.stop_reason, before or results[0].before, after
     return SumResult(fitted, last.study, selection, last.optimizer, *outcome, stages=results)
@@ -138,6 +151,15 @@ def _settings_for(config: FitConfig, kind: str, beneath: Sum | None, earlier: Su
         for symbol, offset in config.offsets.items()
     }
     return own.model_copy(update={"weights": Weights.model_construct(set(), **values), "offsets": offsets})
+
+
+def _continued(config: FitConfig, was_new: bool) -> FitConfig:
+    """For a part's later turns, in which a network that began at random is not yet being fine-tuned."""
+    rate = config.neural.learning_rate / (FINE_TUNING if was_new else 1)
+    neural = config.neural.model_copy(update={"architecture": {}, "learning_rate": rate})
+    return config.without("starts").model_copy(
+        update={"neural": neural, "weights": config.weights, "prior": LATER_PRIOR * config.prior}
+    )
 
 
 def _errors(model: Any, dataset: Dataset, n_training: int, config: FitConfig) -> dict[str, Errors]:

@@ -148,7 +148,12 @@ def test_faulty_settings_name_their_cause(tmp_path, text, message):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize(
     ("name", "settings"),
-    [(FIELD, {"free": BONDS}), ("oplsaa", {}), ("ani", {"neural": TINY}), (f"{FIELD}+ani", {"neural": TINY})],
+    [
+        (FIELD, {"free": BONDS}),
+        ("oplsaa", {}),
+        ("ani", {"neural": TINY}),
+        (f"{FIELD}+ani", {"neural": TINY, "rounds": 1}),
+    ],
 )
 def test_fit_and_score_on_a_gpu(data, name, settings):
     on_cpu, on_gpu = (fit(ffengine.load(name, device=x), data, max_steps=1, **settings).model for x in ("cpu", "cuda"))

@@ -31,7 +31,11 @@ def as_if_large(monkeypatch):
 
 @pytest.mark.parametrize(
     ("model", "settings"),
-    [("CHO_cho_2008", {"free": BONDS}), ("oplsaa", {}), ("CHO_cho_2008+ani", {"free": BONDS, "neural": TINY})],
+    [
+        ("CHO_cho_2008", {"free": BONDS}),
+        ("oplsaa", {}),
+        ("CHO_cho_2008+ani", {"free": BONDS, "neural": TINY, "rounds": 1}),
+    ],
 )
 def test_a_fit_from_disk_equals_one_in_memory(database, monkeypatch, model, settings):
     path, frames = database

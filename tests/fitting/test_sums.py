@@ -8,7 +8,7 @@ from ffengine import FFEngineError
 from ffengine.fitting import FitResult, checkpoint
 from tests.fitting.samples import BONDS, OFFSETS, TINY, fit, molecules, values
 
-BOTH = {"free": BONDS, "neural": TINY, "max_steps": 2}
+BOTH = {"free": BONDS, "neural": TINY, "max_steps": 2, "rounds": 2}
 
 
 @pytest.fixture(scope="module")
@@ -24,13 +24,12 @@ def both(data, tmp_path_factory):
 
 def test_each_part_lowers_the_error_and_the_saved_model_gives_it(both, data):
     result, folder = both
-    classical, network = (stage.metrics for stage in result.stages)
-    losses = [
-        x[when]["training"]["loss"] for x, when in ((classical, "before"), (classical, "after"), (network, "after"))
-    ]
+    turns = [stage.metrics for stage in result.stages]
+    assert [turn["optimizer"] for turn in turns] == ["lm", "adam"] * 2
+    losses = [turns[0]["before"]["training"]["loss"], *(turn["after"]["training"]["loss"] for turn in turns)]
     assert losses == sorted(losses, reverse=True)
     metrics = json.loads((folder / "metrics.json").read_text())
-    assert [metrics[when]["training"]["loss"] for when in ("before", "after")] == pytest.approx(losses[::2])
+    assert [metrics[when]["training"]["loss"] for when in ("before", "after")] == pytest.approx(losses[::4])
     assert len(metrics["parameters"]) == 6
     training = result.study.dataset[: result.study.n_training]
     scores = ffengine.score(ffengine.load(folder / "fitted.safetensors"), training)
@@ -47,7 +46,7 @@ def test_one_part_alone(both, train, moved):
 
 
 def test_opls_with_a_network_gives_total_energies_and_keeps_given_offsets(data):
-    result = fit("oplsaa+ani", data, neural=TINY, max_steps=1, offsets={"H": OFFSETS["H"]})
+    result = fit("oplsaa+ani", data, neural=TINY, max_steps=1, rounds=1, offsets={"H": OFFSETS["H"]})
     training = result.study.dataset[: result.study.n_training]
     errors = result.model.evaluate(training.structures)["energy"].numpy() - [
         x.labels["energy"].item() for x in training
@@ -57,7 +56,7 @@ def test_opls_with_a_network_gives_total_energies_and_keeps_given_offsets(data):
     assert result.metrics["offsets"]["H"] == pytest.approx(OFFSETS["H"])
 
 
-@pytest.mark.parametrize("saves", [3, 5])  # in the first part's fit, and in the second's
+@pytest.mark.parametrize("saves", [3, 5, 7])  # in the first, second and third turns
 def test_an_interrupted_fit_resumes_to_the_same_model(both, data, tmp_path, monkeypatch, saves):
     monkeypatch.setattr(FitResult, "save", lambda *_: None)
     save, count = checkpoint.save, iter(range(1, 100))
