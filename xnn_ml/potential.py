@@ -38,6 +38,7 @@ class NeuralPotential(Potential, Generic[Config]):
     name: ClassVar[str]  # in saved files
     settings: type[Config]
     learning_rate: ClassVar[float] = 0.02  # Adam's, for weights of unit variance
+    energy_weight: ClassVar[float | None] = None  # in a fit's loss, if not the usual and the settings give none
     uses_total_charge = False
     atoms_per_batch = 500  # an atom takes a thousand times the memory that it does in a classical model
 

@@ -25,7 +25,7 @@ class EwaldSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     flavour: Literal["converged", "cace", "les"] = "converged"
-    sigma: Annotated[FiniteFloat, Field(ge=0.1, le=4)] = 1.5  # Å; narrower charges train slowly
+    sigma: Annotated[FiniteFloat, Field(ge=0.1, le=4)] = 2.0  # Å; narrower charges train slowly
     remove_self_interaction: bool = True
     tolerance: Annotated[float, Field(ge=1e-14, le=0.01)] = 1e-6  # of the converged sum
     dl: Annotated[FiniteFloat, Field(ge=0.1)] = 2.0  # Å, the shortest wavelength of upstream's sums

@@ -28,13 +28,14 @@ from xnn_ml.potential import NeuralPotential
 from xnn_ml.settings import Positive, Settings
 
 FINE_TUNING = 0.1  # of its learning rates, for a trained model under a new charge head
+SCALES = {"converged": 0.3, "cace": 1.0, "les": 0.1}
 _OWN_SETTINGS = {"charge_head", "ewald", "conserve_charge", "bec"}  # the others go to a network given by name
 
 
 class HeadSettings(ReadoutSettings):
     n_out: Annotated[int, Field(ge=1, le=64)] = 1
     bias: bool = True
-    scale: Positive = 0.1
+    scale: Positive | None = None  # of the head's output; by default the flavour's
 
 
 class BornSettings(BaseModel):
@@ -68,6 +69,7 @@ class LatentEwald(NeuralPotential[LatentEwaldSettings]):
     from its features. They are learnt from energies and forces alone; ``evaluate`` gives them as ``latent_charges``."""
 
     name, settings, learning_rate = "les", LatentEwaldSettings, 0.04
+    energy_weight = 1.0  # with more, the noise of the energies can hold the charges at zero
     model: NeuralPotential
 
     def __init__(self, model: NeuralPotential | str = "cace", *, seed: int = 0, **hyper: Any):
@@ -139,7 +141,7 @@ class LatentEwald(NeuralPotential[LatentEwaldSettings]):
         raw = self.head(features())
         if self.element_charges is not None:
             raw = raw + self.element_charges[to_tensor(self.species(batch), raw)]
-        charges = self.config.charge_head.scale * raw.double()
+        charges = (self.config.charge_head.scale or SCALES[self.config.ewald.flavour]) * raw.double()
         if self.config.conserve_charge:
             charges = torch.cat([with_total(batch, charges[:, 0], batch.total_charge)[:, None], charges[:, 1:]], 1)
         return energy, charges

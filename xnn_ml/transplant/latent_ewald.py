@@ -29,7 +29,6 @@ class LatentEwaldLayout(Layout):
                 "'remove_self_interaction': ...}, as in upstream's model"
             )
         own["ewald"] = {"sigma": 1.0} | ewald
-        own["charge_head"] = {"scale": 1.0 if ewald["flavour"] == "cace" else 0.1} | own.get("charge_head", {})
         return LatentEwald(CACE(**cace_settings(hyper)), **own)
 
     def views(self, model: Any) -> dict[str, Tensor]:
