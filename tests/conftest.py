@@ -1,6 +1,10 @@
+import os
+
 import pytest
 
 import ffengine
+
+os.environ["OMP_NUM_THREADS"] = "1"  # before torch loads: the tests share the cores as processes
 
 
 @pytest.fixture

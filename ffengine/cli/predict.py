@@ -54,6 +54,3 @@ def _write(path: Path, frames: list[Any], results: list[dict[str, float]]) -> No
         atoms.info.update({f"predicted_{key}": value for key, value in values.items()})
     ase.io.write(text := io.StringIO(), frames, format="extxyz")
     write_atomically(path, text.getvalue())
-
-
-COMMANDS = {"predict": predict}

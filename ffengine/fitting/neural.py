@@ -78,6 +78,9 @@ class NeuralStudy(Study):
             raise FFEngineError("this network already has its architecture; leave out neural.architecture")
         if not model.elements:
             model = model.rebuilt(**{"seed": model.seed + config.seed, **config.neural.architecture})
+        if model.energy_weight is not None and "energy" not in (given := config.weights.model_fields_set):
+            weights = config.weights.model_construct(given, **dict(config.weights) | {"energy": model.energy_weight})
+            config = config.model_copy(update={"weights": weights})
         super().__init__(model, config.model_copy(update={"optimizer": "adam"}), training, validation, beneath)
         self._part, order = list(self.orders.items())[-1]
         order = self._rng.permutation(order)

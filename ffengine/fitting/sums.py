@@ -150,7 +150,8 @@ def _settings_for(config: FitConfig, kind: str, beneath: Sum | None, earlier: Su
         symbol: offset - sum(float(part.offsets[atomic_numbers[symbol]]) for part in others)
         for symbol, offset in config.offsets.items()
     }
-    return own.model_copy(update={"weights": Weights.model_construct(set(), **values), "offsets": offsets})
+    given = config.weights.model_fields_set & {"energy"}  # or a network could put its own default in its place
+    return own.model_copy(update={"weights": Weights.model_construct(given, **values), "offsets": offsets})
 
 
 def _continued(config: FitConfig, was_new: bool) -> FitConfig:

@@ -10,11 +10,13 @@ import torch
 from numpy.testing import assert_allclose
 
 import ffengine
+import xnn_ml
 from ffengine.core import threads
 from ffengine.core.fusion import execution
 from tests.core.test_fusion import relay, relay_inputs
 from tests.opls.samples import model
 from tests.structures import wet_crystal
+from xnn_ml.layers import contraction_code
 
 
 @contextlib.contextmanager
@@ -73,6 +75,15 @@ def test_a_crystal(name):
         found = potential.evaluate(atoms, stress=True)
     for key in ("node_energy", "forces", "stress", "charges"):
         assert_allclose(found[key], expected[key], atol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["MACE", "ANI"])
+def test_tensor_products(name, monkeypatch):
+    network, atoms = getattr(xnn_ml, name)(["H", "C", "O"]), wet_crystal()
+    expected = network.evaluate(atoms)["forces"]
+    monkeypatch.setattr(contraction_code, "Team", lambda *_: threads.Team(2, 1))
+    with two_threads():
+        assert_allclose(network.evaluate(atoms)["forces"], expected, atol=1e-12)
 
 
 def test_a_busy_machine_gives_the_same_bits(monkeypatch):

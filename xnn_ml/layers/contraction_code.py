@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -16,9 +16,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ffengine.core.fusion.machine_code import load_machine_code
+from ffengine.core.fusion.machine_code import load_machine_code, run_parts
+from ffengine.core.threads import Team
 
 BLOCK_BYTES = 256  # half of AVX2's registers
+LEAST_PRODUCTS = 500_000  # that are worth a thread
 _TYPES = {torch.float32: ("float", np.float32), torch.float64: ("double", np.float64)}
 _HEADER = ("n_items", "n_sums", "ends", "targets", "offsets", "coefficients")  # then data, index, pitch of each tensor
 
@@ -47,30 +49,51 @@ class Loop:
         self._header = [len(targets), *(table.ctypes.data for table in self._tables)]
         self._pitches = [math.prod(shape) for shape in shapes]
         slots = tuple(_Slot(len(shape) == 2, has_index) for shape, has_index in zip(shapes, indexed, strict=True))
-        self._function = _compile(dtypes[0], widths.pop(), slots)[0]
+        self._n_products, self._banded = len(coefficients) * max(widths), banded
+        self._address = _compile(dtypes[0], widths.pop(), slots)[0]
+        self._function = ctypes.CFUNCTYPE(None, ctypes.c_void_p, *[ctypes.c_int64] * 3)(self._address)
 
     def __call__(self, tensors: Sequence[Tensor], rows: Sequence[Tensor | None]) -> None:
-        words: list[int] = []
-        lengths = set()
-        for tensor, index, pitch in zip(tensors, rows, self._pitches, strict=True):
-            if index is not None and not (index.dtype is torch.int64 and index.is_contiguous()):
-                raise ValueError("the row indices of a contraction must be contiguous int64 tensors")
-            lengths.add((tensor if index is None else index).shape[0])
-            words += tensor.data_ptr(), 0 if index is None else index.data_ptr(), pitch
+        lengths = {len(tensor if index is None else index) for tensor, index in zip(tensors, rows, strict=True)}
         if len(lengths) != 1:
             raise ValueError(f"the tensors of a contraction run over different numbers of items: {lengths}")
-        if n_items := lengths.pop():
-            self._function((ctypes.c_int64 * (len(_HEADER) + len(words)))(n_items, *self._header, *words))
+        if not all(index is None or (index.dtype is torch.int64 and index.is_contiguous()) for index in rows):
+            raise ValueError("the row indices of a contraction must be contiguous int64 tensors")
+        if not (n_items := lengths.pop()):
+            return
+        *operands, result = tensors
+        overlapping = self._banded or rows[-1] is not None  # then each thread needs a result of its own
+        least = max(LEAST_PRODUCTS, 8 * result.numel() * overlapping)
+        with Team(n_items * self._n_products, least) as n_parts:
+            parts = min(n_parts or 1, n_items)
+            results = [result, *(torch.zeros_like(result) if overlapping else result for _ in range(1, parts))]
+            bounds = [n_items * part // parts for part in range(parts + 1)]
+            tables = [self._table([*operands, own], rows, bounds[k], bounds[k + 1]) for k, own in enumerate(results)]
+            if parts == 1:
+                self._function((ctypes.c_int64 * len(tables[0]))(*tables[0]), 0, 0, 1)
+                return
+            run_parts(parts, (self._address, np.array(tables, np.int64).ravel(), len(tables[0])))
+        for own in results[1:] * overlapping:
+            result += own
+
+    def _table(self, tensors: Sequence[Tensor], rows: Sequence[Tensor | None], first: int, end: int) -> list[int]:
+        words = [end - first, *self._header]
+        for tensor, index, pitch in zip(tensors, rows, self._pitches, strict=True):
+            if index is None:
+                words += tensor.data_ptr() + first * pitch * tensor.itemsize, 0, pitch
+            else:
+                words += tensor.data_ptr(), index.data_ptr() + 8 * first, pitch
+        return words
 
 
 @cache
-def _compile(dtype: torch.dtype, channels: int, slots: tuple[_Slot, ...]) -> tuple[Callable[..., None], object]:
-    """The function, and the engine that keeps it in memory."""
+def _compile(dtype: torch.dtype, channels: int, slots: tuple[_Slot, ...]) -> tuple[int, object]:
+    """The function's address, and the engine that keeps it in memory."""
     most = BLOCK_BYTES // dtype.itemsize
     divisors = [n for n in range(most // 8, most + 1) if channels % n == 0] or [channels]
     lanes = max(divisors, key=lambda n: (n % (most // 8) == 0, n))  # whole registers, if possible
     engine = load_machine_code(_assembly(_TYPES[dtype][0], channels, lanes, slots))
-    return ctypes.CFUNCTYPE(None, ctypes.c_void_p)(engine.get_function_address("contract")), engine
+    return engine.get_function_address("contract"), engine
 
 
 def _assembly(real: str, channels: int, lanes: int, slots: tuple[_Slot, ...]) -> str:
@@ -78,7 +101,12 @@ def _assembly(real: str, channels: int, lanes: int, slots: tuple[_Slot, ...]) ->
     vector = f"<{lanes} x {real}>"
     reduce = f"@llvm.vector.reduce.fadd.v{lanes}{'f32' if real == 'float' else 'f64'}"
     names = [*_HEADER, *(f"{name}{k}" for k in range(len(slots)) for name in ("data", "index", "pitch"))]
-    lines = [f"declare {real} {reduce}({real}, {vector})", "define void @contract(ptr %table) nounwind {", "entry:"]
+    lines = [
+        f"declare {real} {reduce}({real}, {vector})",
+        "define void @contract(i64 %address, i64 %table_length, i64 %part, i64 %parts) nounwind {\nentry:",
+        "%tables = inttoptr i64 %address to ptr\n%skipped = mul i64 %part, %table_length",
+        "%table = getelementptr i64, ptr %tables, i64 %skipped",
+    ]
     for place, name in enumerate(names):
         lines += _read(name, "i64", "%table", str(place))
         lines.append(f"%{name}.p = inttoptr i64 %{name} to ptr")
