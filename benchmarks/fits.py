@@ -22,6 +22,7 @@ from scipy.sparse.csgraph import connected_components
 
 import ffengine
 from ffengine.fitting import Dataset
+from ffengine.fitting.report import parity_figure
 
 FIELD, TIME_STEP = "CHO_cho_2008", 0.25  # fs
 
@@ -72,13 +73,15 @@ def stays_sane(model: ffengine.Potential, atoms: Atoms, kelvin: float, reactive:
     return drift < 5e-3 and closest.min() > 0.6 and charge.max() < 1.5 and unchanged
 
 
-def fitted(data: Dataset, **settings: object) -> tuple[ffengine.Potential, float]:
+def fitted(data: Dataset, picture: str | None = None, **settings: object) -> tuple[ffengine.Potential, float]:
     result = ffengine.fit(ffengine.load(FIELD), data, progress=False, **settings)
     metrics = result.metrics
     before, after = (metrics[when]["validation"]["force_rmse"] for when in ("before", "after"))
     print(
         f"  {settings}: force RMSE {before:.3f} -> {after:.3f} eV/Å, {result.stop_reason} at {metrics['seconds']:.0f} s"
     )
+    if picture:
+        parity_figure(result).savefig(picture, dpi=80, metadata={"Software": None})
     return result.model, after
 
 
@@ -87,6 +90,7 @@ def main() -> bool:
     parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
     parser.add_argument("--optimizers", action="store_true", help="compare the optimisers at 20 s instead")
     parser.add_argument("--picoseconds", type=float, default=10)
+    parser.add_argument("--picture", help="where to save the README's picture of the ethanol fit")
     arguments, met = parser.parse_args(), True
     for name in arguments.sets:
         path, max_time, build, kelvin, reactive = SETS[name]
@@ -96,7 +100,7 @@ def main() -> bool:
             for optimizer in ("lm", "lbfgs", "adam"):
                 fitted(data, optimizer=optimizer, max_time=20)
             continue
-        model, error = fitted(data, max_time=max_time)
+        model, error = fitted(data, arguments.picture if name == "ethanol" else None, max_time=max_time)
         if name == "ethanol":
             met &= error <= 0.15 and fitted(data, max_time=20)[1] <= 0.195
         met &= stays_sane(model, build() if build else data[0].atoms, kelvin, reactive, arguments.picoseconds)
