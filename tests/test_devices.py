@@ -27,7 +27,7 @@ def potentials():
 
 
 def check_potential(model, other):
-    frames, atoms = [rattled("CH3CH2OH"), wet_crystal()], wet_crystal()
+    frames, atoms = [rattled("CH3CH2OH"), wet_crystal(), wet_crystal(1)], wet_crystal()
     if isinstance(model, ffengine.Region):
         frames, atoms = frames[:1], frames[0].copy()
     expected = model.evaluate(frames)["forces"]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -52,30 +53,51 @@ class Ewald:
         A net charge is neutralised by a uniform background. Open axes are padded with vacuum, and Yeh and
         Berkowitz's dipole correction removes the interaction with the images that this makes.
         """
-        charges, sizes = charges.double(), np.diff(batch.starts).tolist()
-        if batch.n_structures == 1 and batch.pbc.any():
-            return self._of_structure(batch, 0, batch.positions, charges, batch.cells[0])
-        parts = zip(batch.positions.split(sizes), charges.split(sizes), batch.cells.unbind(), strict=True)
-        energies = [
-            self._of_structure(batch, index, positions, own, cell) if batch.pbc[index].any() else torch.zeros_like(own)
-            for index, (positions, own, cell) in enumerate(parts)
-        ]
-        return torch.cat(energies)
+        charges = charges.double()
+        compiled = batch.first_order and charges.is_cpu and not charges.requires_grad
+        groups = self._groups(batch, charges, alone=compiled)
+        if not groups:
+            return torch.zeros_like(charges)
+        if batch.n_structures == 1:
+            return self._of_structure(groups[0][0], compiled, batch.positions, charges, batch.cells[0])
+        members = [structures for _, structures in groups]
+        rows = [np.concatenate([np.arange(*batch.starts[k : k + 2]) for k in own]) for own in members]
+        atoms, sizes = to_tensor(np.concatenate(rows), charges), [len(own) for own in rows]
+        cells = batch.cells[to_tensor(np.concatenate(members), charges)].split([len(own) for own in members])
+        parts = zip(groups, batch.positions[atoms].split(sizes), charges[atoms].split(sizes), cells, strict=True)
+        energies = [self._of_group(plan, compiled, *tensors) for (plan, _), *tensors in parts]
+        return torch.zeros_like(charges).index_add(0, atoms, torch.cat(energies))
 
-    def _of_structure(self, batch: Batch, index: int, positions: Tensor, charges: Tensor, cell: Tensor) -> Tensor:
-        pbc, total = batch.pbc[index], charges.sum()
-        if not pbc.all() and abs(total.item()) > 1e-6:
-            raise FFEngineError(f"{batch.names[index]}: a charged slab or wire has no finite energy; add counter-ions")
-        plan = batch.cache.get(key := (self, index))
-        if plan is None or not plan.suits(to_array(positions), to_array(cell)):
-            plan = batch.cache[key] = _Plan(self, to_array(positions), to_array(cell), pbc, batch.names[index])
+    def _groups(self, batch: Batch, charges: Tensor, alone: bool) -> list[tuple[_Plan, list[int]]]:
+        """The periodic structures. Those of one size and one plan, such as frames of one run, are summed together."""
+        groups: dict[object, tuple[_Plan, list[int]]] = {}
+        positions, cells = to_array(batch.positions), to_array(batch.cells)
+        for index in np.flatnonzero(batch.pbc.any(axis=1)).tolist():
+            own, pbc, name = slice(*batch.starts[index : index + 2]), batch.pbc[index], batch.names[index]
+            if not pbc.all() and abs(to_array(charges)[own].sum()) > 1e-6:
+                raise FFEngineError(f"{name}: a charged slab or wire has no finite energy; add counter-ions")
+            plan = batch.cache.get((self, index))
+            if plan is None or not plan.suits(positions[own], cells[index]):
+                plan = batch.cache[self, index] = _Plan(self, positions[own], cells[index], pbc, name)
+            key = index if alone or not pbc.all() else (own.stop - own.start, plan.key())
+            groups.setdefault(key, (plan, []))[1].append(index)
+        return list(groups.values())
+
+    def _of_group(self, plan: _Plan, compiled: bool, positions: Tensor, charges: Tensor, cells: Tensor) -> Tensor:
+        of_one = partial(self._of_structure, plan, compiled)
+        if len(cells) == 1:
+            return of_one(positions, charges, cells[0])
+        return torch.vmap(of_one)(positions.view(len(cells), -1, 3), charges.view(len(cells), -1), cells).flatten()
+
+    def _of_structure(self, plan: _Plan, compiled: bool, positions: Tensor, charges: Tensor, cell: Tensor) -> Tensor:
+        pbc, total = plan.pbc, charges.sum()
         box = plan.box(cell)
         inverse, volume = torch.linalg.inv(box), torch.linalg.det(box).abs()
         fractions, metric = positions @ inverse, (2 * math.pi) ** 2 * inverse.T @ inverse
         if plan.mesh is None:
             energies = self._direct(fractions, charges, metric, to_tensor(plan.waves, metric)) / volume
         else:
-            energies = plan.mesh.energies(fractions, charges, metric, self._kernel, batch.first_order) / volume
+            energies = plan.mesh.energies(fractions, charges, metric, self._kernel, compiled) / volume
         potential = -self.alpha / math.sqrt(math.pi) * charges - math.pi * total / (2 * volume * self.alpha**2)
         if not pbc.all():
             normals = box[to_tensor(~pbc, box)]
@@ -97,7 +119,7 @@ class _Plan:
     """The box of one structure, and its wave vectors or mesh. It is kept while the cell changes little."""
 
     def __init__(self, ewald: Ewald, positions: np.ndarray, cell: np.ndarray, pbc: np.ndarray, name: str):
-        self._cell, self._pbc = cell.copy(), pbc
+        self._cell, self.pbc = cell.copy(), pbc
         reduced, self._reduction = minkowski_reduce(cell * pbc[:, None], pbc)
         self._normals = np.array(complete_cell(reduced))[~pbc]
         self._extents = np.ptp(positions @ self._normals.T, axis=0) + 2.0
@@ -122,20 +144,24 @@ class _Plan:
             )
         self.mesh = mesh.Mesh(counts)
 
+    def key(self) -> tuple[object, ...]:
+        """Equal for plans of crystals that can stand in for each other."""
+        return self._reduction.tobytes(), self.mesh.shape if self.mesh else self.waves.tobytes()
+
     def suits(self, positions: np.ndarray, cell: np.ndarray) -> bool:
         same_cell = np.abs(cell - self._cell).max() <= _REPLAN * np.abs(self._cell).max()
         return bool(
-            same_cell and (self._pbc.all() or (np.ptp(positions @ self._normals.T, axis=0) <= self._extents).all())
+            same_cell and (self.pbc.all() or (np.ptp(positions @ self._normals.T, axis=0) <= self._extents).all())
         )
 
     def box(self, cell: Tensor) -> Tensor:
         """The compact periodic vectors, and vacuum at right angles to them."""
         reduced = to_tensor(self._reduction * 1.0, cell) @ cell
-        if self._pbc.all():
+        if self.pbc.all():
             return reduced
         rows = list(reduced.unbind())
-        done = [rows[axis] for axis in np.flatnonzero(self._pbc)]
-        for axis, normal, length in zip(np.flatnonzero(~self._pbc), self._normals, self._padded, strict=True):
+        done = [rows[axis] for axis in np.flatnonzero(self.pbc)]
+        for axis, normal, length in zip(np.flatnonzero(~self.pbc), self._normals, self._padded, strict=True):
             span, vector = torch.stack(done), to_tensor(normal, cell)
             vector = vector - span.T @ torch.linalg.solve(span @ span.T, span @ vector)
             rows[axis] = length * vector / vector.norm()

@@ -52,11 +52,11 @@ class Mesh:
         charges: Tensor,
         metric: Tensor,
         transform: Callable[[Tensor], Tensor],
-        first_order: bool,
+        compiled: bool,
     ) -> Tensor:
         """½ q_i Σ_k transform(k²) S(k) exp(−ik·r_i) per atom, where k² = m·metric·m for whole m ≠ 0."""
-        scaled = fractions * fractions.new_tensor(self.shape)
-        if first_order and scaled.is_cpu and not charges.requires_grad:
+        scaled = fractions * to_tensor(np.array(self.shape, float), fractions)
+        if compiled:
             return self._compiled(scaled, charges, metric, transform)
         corner = scaled.detach().floor()
         offset, weights = (scaled - corner)[..., None], scaled.new_zeros(())

@@ -54,7 +54,7 @@ _RANGES: dict[str, dict[str, tuple[float, float, float]]] = {
     "low_gradient_pairs": {"c_lg": (0, 3000, 100)},
 }  # fmt: skip
 
-# In ReaxFF-nn these shape the networks' inputs and scale their output, and are no longer physical quantities.
+# In ReaxFF-nn these shape the networks' inputs and scale their output, so they are not physical quantities.
 _NN_RANGES = {
     "de_sigma": (10, 1000, 40), "p_bo1": (-0.6, -0.01, 0.03), "p_bo2": (3, 15, 1), "p_bo3": (-1, -0.01, 0.07),
     "p_bo4": (3, 30, 2), "p_bo5": (-1, -0.01, 0.1), "p_bo6": (3, 50, 4), "r_pi": (0.3, 3, 0.1), "r_pipi": (0.3, 3, 0.1),

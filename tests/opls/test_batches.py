@@ -59,3 +59,15 @@ def test_the_compiled_erfc_and_its_slope():
     ours, theirs = fused(lambda x: x.erfc())(x), x.erfc()
     assert_allclose(ours.detach(), theirs.detach(), rtol=0, atol=1e-14)
     assert_allclose(*(torch.autograd.grad(y.sum(), x)[0] for y in (ours, theirs)), rtol=0, atol=1e-15)
+
+
+@pytest.mark.parametrize("size", [1, 3])  # a direct Ewald sum, and a mesh
+def test_like_crystals_are_summed_together_to_the_same_result(size):
+    frames = [wet_crystal(0) * size, embedded("CCO"), wet_crystal(1) * size, wet_crystal(2) * size]
+    frames[2].set_cell(1.001 * frames[2].cell, scale_atoms=True)
+    trained = ffengine.load("oplsaa").requires_grad_()
+    together, apart = trained.evaluate(frames), [trained.evaluate(atoms) for atoms in frames]
+    results = together["forces"], torch.cat([out["forces"] for out in apart])
+    assert_allclose(*(forces.detach() for forces in results), atol=1e-11)
+    slopes = [torch.autograd.grad(forces.square().sum(), trained.tables["charges"])[0] for forces in results]
+    assert_allclose(*slopes, atol=1e-8)
