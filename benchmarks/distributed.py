@@ -19,10 +19,10 @@ import time
 from pathlib import Path
 
 ETHANOL, TARGET = DATA / "dft" / "ethanol" / "train.extxyz", 1.6
-NEURAL = "max_steps = 2\n[neural]\nbatch_atoms = 216\nprecision = 'float64'"
+NEURAL = "max_steps = 10\n[neural]\nbatch_atoms = 216\nprecision = 'float64'"
 # name: (model, settings)
 CASES = {
-    "classical": ("CHO_cho_2008", "max_steps = 12"),
+    "classical": ("CHO_cho_2008", "max_steps = 60"),
     "neural": ("mace", NEURAL),
     "starts": ("CHO_cho_2008", "max_steps = 1\nstarts = 2\nworkers = 2\nvalidation_fraction = 0.6"),
 }

@@ -6,6 +6,7 @@ in the same order. Outside ``together()``, or in a single process, these functio
 
 from __future__ import annotations
 
+import atexit
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
@@ -39,6 +40,15 @@ def launched() -> bool:
             dist.init_process_group("gloo", timeout=PATIENCE)
             _group = dist.group.WORLD
     return _group is not None and _group.size() > 1
+
+
+@atexit.register
+def _leave() -> None:
+    """End Gloo's threads while Python still runs: one that frees a tensor after that aborts the process."""
+    global _group
+    if _group is not None and dist.is_initialized():
+        dist.destroy_process_group(_group)
+    _group = None
 
 
 @contextmanager
