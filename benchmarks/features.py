@@ -123,11 +123,11 @@ def evaluate_molecules(count: int) -> Case:
             frames.append(atoms)
         if len(frames) == count:
             break
-    systems = [opls_speed.openmm_opls.build(field.system(atoms)) for atoms in frames]
+    systems = [(atoms, opls_speed.openmm_opls.build(field.system(atoms))) for atoms in frames]
 
     def theirs() -> None:
         mm = opls_speed.openmm
-        for atoms, system in zip(frames, systems, strict=True):
+        for atoms, system in systems:
             context = mm.Context(system, mm.VerletIntegrator(1.0), mm.Platform.getPlatformByName("Reference"))
             context.setPositions(atoms.positions / 10)
             opls_speed.openmm_forces(context)
