@@ -19,7 +19,7 @@ import time
 from pathlib import Path
 
 ETHANOL, TARGET = DATA / "dft" / "ethanol" / "train.extxyz", 1.6
-NEURAL = "max_steps = 10\n[neural]\nbatch_atoms = 216\nprecision = 'float64'"
+NEURAL = "max_steps = 5\n[neural]\nbatch_atoms = 432\nprecision = 'float64'"
 # name: (model, settings)
 CASES = {
     "classical": ("CHO_cho_2008", "max_steps = 60"),
