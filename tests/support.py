@@ -23,7 +23,7 @@ def shared(relative):
 
 
 def peer_module(name):
-    _require(importlib.util.find_spec(name), f"the package {name}")
+    _require(importlib.util.find_spec(name.partition(".")[0]), f"the package {name}")
     return importlib.import_module(name)
 
 
