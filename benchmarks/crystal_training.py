@@ -23,7 +23,7 @@ if __name__ == "__main__":
     file, target, settings = RUNS[sys.argv[1]]
     model, began = ffengine.load("crystalformer", **settings), time.process_time()
     result = ffengine.fit(model, DATA / "crystals" / f"{file}.extxyz.gz", target=target, max_steps=int(sys.argv[2]))
-    seconds, frames, size = time.process_time() - began, result.study.dataset, len(result.study.structures)
+    seconds, frames, size = time.process_time() - began, result.data.frames, len(result.data.training.frames)
     shares = np.array([np.bincount(frame.atoms.numbers, minlength=119) / len(frame.atoms) for frame in frames])
     values = np.array([frame.labels[target].item() for frame in frames])
     linear = shares[size:] @ np.linalg.lstsq(shares[:size], values[:size])[0] - values[size:]

@@ -31,7 +31,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import ffengine
 from ffengine import FFEngineError, FitConfig
-from ffengine.fitting import checkpoint, health, training
+from ffengine.fitting.optimize import checkpoint, loop
+from ffengine.fitting.results import result
 from tests.fitting import test_dataset, test_dft_output, test_faults
 from tests.fitting.samples import BONDS, fit, molecules, values
 
@@ -60,8 +61,9 @@ def contents(folder: Path) -> list[bytes]:
 
 def faults(root: Path, kills: int, rng: random.Random) -> None:
     """Each fault strikes a fit that continues an earlier one, whose results are in its folder."""
-    training.SECONDS_BETWEEN_REPORTS = training.MOST_SECONDS_UNSAVED = 0
-    health.N_STEPS, data, field, seen = 10, molecules(), ffengine.load("CHO_cho_2008"), Counter[str]()
+    loop.SECONDS_BETWEEN_REPORTS = loop.MOST_SECONDS_UNSAVED = 0
+    result.check_fit = lambda *_: None  # it takes seconds, and writes nothing
+    data, field, seen = molecules(), ffengine.load("CHO_cho_2008"), Counter[str]()
 
     def run(folder: Path | None, steps: int = 12) -> np.ndarray:
         return values(fit(field, data, free=BONDS, optimizer="lbfgs", max_steps=steps, out=folder).model)
@@ -117,7 +119,8 @@ def fuzz(root: Path, seconds: float, rng: random.Random) -> None:
     checkpoint.save(root, "", [(0.0, 1.0, 0.0)], {"x": np.ones(3), "walker": np.ones(3)})
 
     def same_checkpoint(path: Path) -> None:
-        history, state = checkpoint.load(path.parent, "")
+        *_, history, state = found = checkpoint.load(path.parent)
+        found.require("")
         assert history == [(0, 1, 0)] and {name: x.tolist() for name, x in state.items()} == dict.fromkeys(
             ("x", "walker"), [1] * 3
         )

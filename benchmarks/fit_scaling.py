@@ -25,10 +25,10 @@ WARM_UP = 50
 def measure(path: Path, warm_up: Path) -> list[tuple[float, float]]:
     """Seconds and megabytes of a score, and then of a fit of one step."""
     import ffengine
-    from ffengine.fitting import dataset, targets
+    from ffengine.fitting.data import chunks, dataset
 
     if path.suffix == ".db":  # as for a database past the limits, which would take long to write
-        dataset.STREAMED_BYTES = targets.KEPT_ATOMS = 0
+        dataset.STREAMED_BYTES = chunks.KEPT_ATOMS = 0
     model, found = ffengine.load("CHO_cho_2008"), []
     jobs = (lambda x: ffengine.score(model, x), lambda x: ffengine.fit(model, x, max_steps=1, progress=False))
     for job in jobs:

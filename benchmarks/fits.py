@@ -22,7 +22,7 @@ from scipy.sparse.csgraph import connected_components
 
 import ffengine
 from ffengine.fitting import Dataset
-from ffengine.fitting.report import parity_figure
+from ffengine.fitting.results.report import parity_figure
 
 FIELD, TIME_STEP = "CHO_cho_2008", 0.25  # fs
 

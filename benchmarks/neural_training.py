@@ -23,7 +23,7 @@ if __name__ == "__main__":
         result = ffengine.fit(ffengine.load(name), dataset[:800], max_time=float(sys.argv[1]), progress=False)
         seconds, errors = time.process_time() - began, ffengine.score(result.model, dataset[800:])
         print(
-            f"{name:<10}{len(result.selection):>9}{result.history[-1].seconds:>9.0f}{seconds:>9.0f}"
+            f"{name:<10}{result.n_parameters:>9}{result.history[-1].seconds:>9.0f}{seconds:>9.0f}"
             f"{1e3 * errors['energy_rmse']:>14.1f}{1e3 * errors['force_rmse']:>16.1f}",
             flush=True,
         )

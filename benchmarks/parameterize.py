@@ -19,9 +19,9 @@ from one_core import DATA
 from rdkit import Chem
 
 import ffengine
+from ffengine.fitting.strategies.parameterize.refitting import relaxed
 from ffengine.opls.lookup import KCAL_PER_MOL
 from ffengine.simulate import Scan
-from ffengine.teaching.refitting import relaxed
 
 
 def errors(model: ffengine.Potential, dft: Scan, relax: bool = True) -> list[float]:

@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ffengine.core.batch import Batch
     from ffengine.core.potential import Potential
-    from ffengine.fitting import FitConfig, fit, read_dataset, read_trainset, score
+    from ffengine.fitting import FitConfig, fit, read_dataset, read_targets, read_trainset, score
+    from ffengine.fitting.strategies.parameterize import parameterize
     from ffengine.hybrid import Region, Sum
     from ffengine.loading import load
     from ffengine.opls import OPLS, Typer
     from ffengine.parsers import Library, read_library
     from ffengine.parsers.errors import FFEngineError, FFEngineWarning
+    from ffengine.properties.check import check
     from ffengine.reaxff import ReaxFF
     from ffengine.simulate import md, relax, scan
-    from ffengine.teaching import parameterize
 
 __version__ = "0.1.0"
 __all__ = [
@@ -29,12 +30,14 @@ __all__ = [
     "Region",
     "Sum",
     "Typer",
+    "check",
     "fit",
     "load",
     "md",
     "parameterize",
     "read_dataset",
     "read_library",
+    "read_targets",
     "read_trainset",
     "relax",
     "scan",
@@ -44,7 +47,7 @@ __all__ = [
 _HOMES = {
     "core.batch": ["Batch"],
     "core.potential": ["Potential"],
-    "fitting": ["FitConfig", "fit", "read_dataset", "read_trainset", "score"],
+    "fitting": ["FitConfig", "fit", "read_dataset", "read_targets", "read_trainset", "score"],
     "hybrid": ["Region", "Sum"],
     "loading": ["load"],
     "opls": ["OPLS", "Typer"],
@@ -52,7 +55,8 @@ _HOMES = {
     "parsers.errors": ["FFEngineError", "FFEngineWarning"],
     "reaxff": ["ReaxFF"],
     "simulate": ["md", "relax", "scan"],
-    "teaching": ["parameterize"],
+    "properties.check": ["check"],
+    "fitting.strategies.parameterize": ["parameterize"],
 }
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from os import PathLike
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -14,10 +15,11 @@ from ase.data import atomic_numbers, chemical_symbols
 from torch import Tensor
 
 from ffengine.core.batch import Batch
-from ffengine.core.energy import Energy
+from ffengine.core.energy import Energy, Term
 from ffengine.core.potential import Potential
 from ffengine.parsers.errors import FFEngineError, FFEngineWarning
 from xnn_ml.layers.graph import Graph, pairs_within
+from xnn_ml.layers.lone_atoms import LoneAtoms
 from xnn_ml.settings import Settings
 
 Config = TypeVar("Config", bound=Settings)
@@ -52,6 +54,7 @@ class NeuralPotential(Potential, Generic[Config]):
         # Of a transplanted model: upstream's tensors that are no weights, and its names where they are not the usual.
         self.upstream_constants: dict[str, Tensor] = {}
         self.upstream_names: dict[str, str] = {}
+        self.lone_atoms: LoneAtoms | None = None  # after a fit that knew the energies of free atoms
         if self.numbers:
             with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
                 torch.default_generator.manual_seed(seed)
@@ -77,8 +80,37 @@ class NeuralPotential(Potential, Generic[Config]):
     def interactions(self, batch: Batch) -> Energy:
         return self.described(batch)[0]
 
+    def forward(self, batch: Batch) -> Energy:
+        energy = super().forward(batch)
+        if self.lone_atoms is not None:
+            energy.terms["binding"] = Term(self.lone_atoms(batch))
+        return energy
+
+    def set_lone_atoms(self, energies: Mapping[str, float], term: LoneAtoms) -> None:
+        """Make these the offsets, and the energies of free atoms. Those of bonded atoms stay as they are."""
+        symbols = [symbol for symbol in energies if symbol in self.elements]
+        numbers, term = [atomic_numbers[symbol] for symbol in symbols], term.to(self.device)
+        if not symbols:
+            return
+        batch = Batch.from_atoms([Atoms(symbol) for symbol in symbols], device=self.device)
+        wanted = self.offsets.new_tensor([energies[symbol] for symbol in symbols])
+        with torch.no_grad():
+            term.lone[numbers] = -self.interactions(batch).per_structure(batch)
+        term.bonded[numbers] = self.offsets[numbers] - wanted
+        self.offsets[numbers] = wanted
+        self.lone_atoms = term
+
+    def without_lone_atoms(self) -> Self:
+        """The model with the same energies for bonded atoms, from its offsets and its network alone."""
+        if self.lone_atoms is None:
+            return self
+        model = copy.deepcopy(self)
+        model.offsets += self.lone_atoms.bonded
+        model.lone_atoms = None
+        return model
+
     @property
-    def elements(self) -> list[str]:
+    def elements(self) -> list[str]:  # type: ignore[override]
         return self.config.elements
 
     def graph(self, batch: Batch) -> Graph:
@@ -138,13 +170,16 @@ class NeuralPotential(Potential, Generic[Config]):
         """A state dict for the upstream code, in the layout this model came from, or else the current release's."""
         from xnn_ml.transplant import layout_of
 
-        return layout_of(self).export(self)
+        if self.lone_atoms is not None:
+            message = "The upstream model has no term for free atoms: its energies are the same only for bonded ones."
+            warnings.warn(message, FFEngineWarning, stacklevel=2)
+        return layout_of(self).export(self.without_lone_atoms())
 
     def upstream_hyper(self) -> dict[str, Any]:
         """The hyper-parameters with which the upstream code builds this architecture."""
         from xnn_ml.transplant import layout_of
 
-        return layout_of(self).hyper(self)
+        return layout_of(self).hyper(self.without_lone_atoms())
 
     def _float64_tensors(self) -> list[Tensor]:
         return list(self.buffers())

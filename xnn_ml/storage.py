@@ -11,13 +11,14 @@ from pydantic import BaseModel, ValidationError
 
 from ffengine.parsers.errors import FFEngineError
 from ffengine.parsers.files import write_atomically
+from xnn_ml.layers.lone_atoms import LoneAtoms
 from xnn_ml.layers.mlp import blank_weights
 from xnn_ml.models import model_class
 from xnn_ml.potential import NeuralPotential
 from xnn_ml.transplant import layout_of
 from xnn_ml.transplant.layout import check_tensors
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # which added the term for lone atoms; a model without it is written as version 1
 _HEADER_KEY, _CONSTANTS = "ffengine", "upstream/"
 
 
@@ -37,7 +38,7 @@ class _Header(_Version):
 def save(model: NeuralPotential, path: str | PathLike[str]) -> None:
     tensors = {**model.state_dict(), **{_CONSTANTS + name: value for name, value in model.upstream_constants.items()}}
     header = _Header(
-        format_version=FORMAT_VERSION,
+        format_version=1 if model.lone_atoms is None else FORMAT_VERSION,
         model=model.name,
         config=model.config.model_dump(mode="json"),
         dtype="float32" if model.dtype == torch.float32 else "float64",
@@ -76,6 +77,8 @@ def _restored(header: _Header, tensors: dict[str, Any]) -> NeuralPotential:
         model = model_class(header.model)(**header.config).to(dtype)
         if stored:
             layout_of(model).adopt(model, {name.removeprefix(_CONSTANTS): tensors.pop(name).clone() for name in stored})
+    if "lone_atoms.reach" in tensors:
+        model.lone_atoms = LoneAtoms()
     check_tensors(tensors, model.state_dict(), type(model).__name__)
     model.load_state_dict(tensors)
     model.is_trained, model.provenance = header.is_trained, header.provenance

@@ -22,6 +22,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "predict": predict.predict,
     "fit": fitting.fit,
     "score": evaluation.score,
+    "check": evaluation.check,
     "parameterize": parameterize.parameterize,
     "export": export.export,
     "relax": simulation.relax,

@@ -44,7 +44,7 @@ def _on_cpu(result: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_energies(potential: Any) -> Any:
-    if getattr(potential, "predicts_property", False):
+    if potential.predicts_property:
         raise ffengine.FFEngineError("this model predicts a property, not energies; use 'ffengine predict'")
     return potential
 
@@ -85,20 +85,63 @@ def score(
     refit_offsets: Annotated[
         bool, typer.Option("--refit-offsets", help="Fit the energy offsets to this data, even if the model has some.")
     ] = False,
+    lines: Annotated[bool, typer.Option("--lines", help="Print each target beside its reference.")] = False,
 ) -> None:
     """Print a model's errors on labelled data, in eV, Å and e."""
-    settings, potential, dataset = inputs.settings(), _with_energies(inputs.potential()), inputs.trainset_or_files()
-    if dataset is inputs.data:
-        dataset = ffengine.read_dataset(dataset, **settings.data.model_dump())
-        options.show_remarks(potential, dataset.structures)
-    scores = ffengine.score(potential, dataset, settings, refit_offsets=refit_offsets)
+    from ffengine.fitting.data.references import References
+
+    settings, potential = inputs.settings(), _with_energies(inputs.potential())
+    given = References.read(inputs.sources(), settings.data)
+    options.show_remarks(potential, given.structures)
+    sources = [given.frames, *given.sets]
+    scores = ffengine.score(potential, sources, settings, refit_offsets=refit_offsets, lines=lines)
     if as_json:
         print(json.dumps(scores))
         return
-    print(dataset)
+    _print_lines(scores.pop("targets", []))
+    others = list(scores.pop("files", {}).values())
+    for source, own in zip(filter(None, sources), [scores, *others], strict=False):
+        print(source if source is given.frames else f"{source.path}: {source}")  # type: ignore[attr-defined]
+        _print_scores(own)
+
+
+def _print_lines(lines: list[dict[str, Any]]) -> None:
+    if not lines:
+        return
+    width, total = min(max(len(line["name"]) for line in lines), 70) + 2, 0.0
+    print(f"{'':<{width}}{'model':>14}{'reference':>14}{'tolerance':>11}{'loss':>12}{'total':>12}")
+    for line in lines:
+        total += line["loss"]
+        numbers = f"{line['value']:>14.4f}{line['reference']:>14.4f}{line['tolerance']:>11.4g}{line['loss']:>12.4g}"
+        print(f"{line['name']:<{width}}{numbers}{total:>12.6g}  {line['kind']} ({line['unit']})")
+    print()
+
+
+def _print_scores(scores: dict[str, Any]) -> None:
+    from ffengine.fitting.targets.residuals import describe_config_types
+
     if offsets := scores.pop("fitted_offsets", None):
         print("Offsets fitted to this data (eV): " + ", ".join(f"{symbol} {x:.4f}" for symbol, x in offsets.items()))
     if unconverged := scores.pop("unconverged", None):
         print("Not converged (RMS force, eV/Å): " + ", ".join(f"{name} {x:.2g}" for name, x in unconverged.items()))
+    types = scores.pop("config_types", {})
     for name, value in scores.items():
         print(f"{name:<24}{value:.6g}")
+    if types:
+        print("By config_type", *describe_config_types(types), sep="\n")
+
+
+def check(
+    model: options.Model,
+    against: Annotated[str | None, typer.Option(metavar="MODEL", help="Another model, to print beside it.")] = None,
+    elements: Annotated[str | None, typer.Option(help="Such as C,H,O; by default all of the model's.")] = None,
+    as_json: options.Json = False,
+    define: options.Define = None,
+) -> None:
+    """Print a model's reaction energies, geometries and crystal properties beside reference values."""
+    symbols = None if elements is None else [word.capitalize() for word in elements.replace(",", " ").split()]
+    other = None if against is None else options.load(against, "cpu")
+    result = ffengine.check(options.load(model, "cpu", define=define), other, elements=symbols)
+    print(json.dumps(result.as_dict()) if as_json else result)
+    if not result.passed:
+        raise typer.Exit(1)

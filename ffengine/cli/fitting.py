@@ -1,5 +1,6 @@
 """Commands that fit a model."""
 
+import sys
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any
@@ -22,6 +23,10 @@ def fit(
     max_steps: Annotated[int | None, typer.Option(help="Stop after this many steps.")] = None,
     optimizer: Annotated[str | None, typer.Option(help="lm (the default), lbfgs or adam.")] = None,
     validation: Annotated[Path | None, typer.Option(help="Validation frames; by default a tenth of DATA.")] = None,
+    anchor: Annotated[
+        float | None,
+        typer.Option(help="How firmly chemistry that the data does not show is held: 1 by default, 0 frees it."),
+    ] = None,
     starts: Annotated[int | None, typer.Option(help="Descend from this many starting points, on all cores.")] = None,
     train: Annotated[
         str | None, typer.Option(help="Which parts of a sum of models: all (the default), classical or network.")
@@ -43,11 +48,17 @@ def fit(
 ) -> None:
     """Fit a model to labelled data. Run the same command again to resume, or under torchrun to share the work."""
     settings = inputs.settings(
-        max_time=max_time, max_steps=max_steps, optimizer=optimizer, starts=starts, train=train, target=target
+        max_time=max_time,
+        max_steps=max_steps,
+        optimizer=optimizer,
+        starts=starts,
+        train=train,
+        target=target,
+        anchor=anchor,
     )
     _fit_and_show(
         inputs.potential(networks=networks or None),
-        inputs.trainset_or_files(params),
+        inputs.sources(params),
         out,
         config=settings,
         validation=validation,
@@ -68,3 +79,6 @@ def _fit_and_show(model: Any, data: Any, out: Path, **arguments: Any) -> None:
     result = ffengine.fit(model, data, out=out, **arguments)
     if result.files:  # only the leader among ranks has written any
         print(f"\n{result}\n\nWrote {', '.join(map(str, result.files))}")
+        if not result.passed:
+            failed = ", ".join(dict.fromkeys(check.name for check in result.health if not check.passed))
+            sys.exit(f"The fitted model failed its health check ({failed}); see {out / 'report.html'}.")

@@ -6,7 +6,7 @@ import inspect
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 Model = Annotated[
     str, typer.Argument(help="A name from 'ffengine libraries', a neural model's name, a model file, or a sum: a+b.")
 ]
-Data = Annotated[list[Path], typer.Argument(help="Labelled structures in any format that ASE reads, or a trainset.in.")]
+Data = Annotated[
+    list[Path], typer.Argument(help="Labelled structures in any format that ASE reads, tables of targets, trainset.in.")
+]
 Geo = Annotated[Path | None, typer.Option(help="The geo file of a trainset.in, if not the one beside it.")]
 Config = Annotated[Path | None, typer.Option(help="A TOML file of settings.")]
 Define = Annotated[str | None, typer.Option(help="Which force field of the file to use; by default its first.")]
@@ -74,15 +76,16 @@ class Inputs:
         labels = given(**{name: getattr(self, name, None) for name in DataOptions.model_fields})
         return FitConfig.of(config, {"data": config.data.model_dump() | labels})
 
-    def trainset_or_files(self, params: Path | None = None) -> Any:
-        from ffengine.fitting.trainset.data import is_trainset, read_trainset
-        from ffengine.parsers.errors import FFEngineError
+    def sources(self, params: Path | None = None) -> list[Any]:
+        """The data, with a trainset.in read if its geo or params file is named."""
+        from ffengine.fitting.data.trainset import is_trainset, read_trainset
 
-        if not (self.geo or params or any(map(is_trainset, self.data))):
-            return self.data
-        if len(self.data) > 1:
-            raise FFEngineError("a trainset.in must be the only data file")
-        return read_trainset(self.data[0], self.geo, params)
+        if not (self.geo or params):
+            return list(self.data)
+        trainsets = [path for path in self.data if is_trainset(path)] or self.data
+        if len(trainsets) > 1:
+            raise ffengine.FFEngineError("--geo and --params go with one trainset.in, which must have that in its name")
+        return [read_trainset(path, self.geo, params) if path in trainsets else path for path in self.data]
 
 
 def with_inputs(command: Callable[..., None]) -> Callable[..., None]:
@@ -100,7 +103,7 @@ def with_inputs(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def show_remarks(model: Any, frames: list[Any]) -> None:
+def show_remarks(model: Any, frames: Sequence[Any]) -> None:
     for remark in model.remarks(frames):
         print(remark, file=sys.stderr)
 

@@ -25,8 +25,8 @@ def parameterize(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Fit a molecule's torsions and estimated terms to a teacher; write an overlay, engine inputs and a report."""
+    from ffengine.fitting.strategies.parameterize.result import ENGINE_PLACES, RESULT_FILES
     from ffengine.opls.reading import read_structures
-    from ffengine.teaching.result import ENGINE_PLACES, RESULT_FILES
 
     atoms, *others = read_structures(molecule)
     if others:

@@ -24,7 +24,7 @@ def predict(
 
     options.refuse_to_replace([out] if out else [], overwrite)
     network = ffengine.load(model)
-    if not getattr(network, "predicts_property", False):
+    if not network.predicts_property:
         raise FFEngineError(f"{model} is a potential, not a model of a property; use 'ffengine energy'")
     places, frames = [], []
     for path in files:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from ase import Atoms
@@ -28,6 +28,9 @@ class Potential(torch.nn.Module):
 
     offsets: Tensor  # eV added per atom, by atomic number; float64 whatever the model's dtype
     atoms_per_batch = ATOMS_PER_BATCH
+    elements: Sequence[str] = ()  # those that it knows; none if it takes any, or does not say
+    predicts_property = False  # if so, it has no energy
+    provenance = ""  # how its parameters were made
 
     def __init__(self) -> None:
         super().__init__()
@@ -50,6 +53,14 @@ class Potential(torch.nn.Module):
     def remarks(self, frames: Sequence[Atoms]) -> list[str]:
         """What a user should know about this model on these frames, such as parameters that it has to estimate."""
         return []
+
+    def prepared(self, frames: Sequence[Atoms], labels: Collection[str]) -> Self:
+        """The model from which to fit these labels of these frames."""
+        return self
+
+    def settled(self) -> Self:
+        """The model as a fit hands it back."""
+        return self
 
     def __add__(self, other: Potential) -> Potential:
         """The sum of two models. It lives a layer above the core, so it is found by name."""

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from ase import Atoms
 from ase.data import atomic_numbers, chemical_symbols
 from torch import Tensor
 
-from ffengine.core.batch import Batch
-from ffengine.core.energy import Energy
 from ffengine.core.geometry import take
 from ffengine.core.potential import Potential
 from ffengine.parsers import Library
@@ -32,6 +29,7 @@ class Range:
     default: bool = True  # free unless the user says otherwise, provided the data depends on it
     linear: bool = False  # whether the energy is linear in it
     limits: tuple[float, float] = (-np.inf, np.inf)  # beyond these a file would mean something else
+    steps: bool = False  # whether moving it switches on a term that puts steps into the energy
 
 
 class TablePotential(Potential):
@@ -53,10 +51,6 @@ class TablePotential(Potential):
             self.offsets[atomic_numbers[symbol]] = energy
         self.provenance = "Values changed with ffengine."
 
-    def prepared(self, frames: Sequence[Atoms], labels: set[str]) -> TablePotential:
-        """The model from which to fit these labels of these frames: this one, or one with the rows they need."""
-        return self
-
     def ranges(self, table: str, row: int, elements: set[str]) -> dict[str, Range | str]:
         """For each column of a row, its range in a fit to data of these elements, or the reason why it cannot move."""
         raise NotImplementedError
@@ -65,18 +59,9 @@ class TablePotential(Potential):
         """Impose, differentiably and on the ``free`` entries alone, relations that no bound can state."""
         return values
 
-    def with_tables(self, tables: Mapping[str, Tensor]) -> Callable[[Batch], Energy]:
-        """This potential with other values, through which gradients flow, in place of its tables."""
-        parameters = {f"tables.{name}": values for name, values in tables.items()}
-        return lambda batch: torch.func.functional_call(self, parameters, (batch,), tie_weights=False)
-
     def export_library(self, note: str | None = None) -> Library:
         """The library with this model's values. Changed rows get a new version, and ``note`` as their reference."""
         raise NotImplementedError
-
-    def settled(self) -> TablePotential:
-        """After a fit, the model that ``export_library`` describes, with the same rows."""
-        return self
 
     def current_tables(self) -> dict[str, ParameterTable]:
         tables = {

@@ -112,6 +112,7 @@ class DataOptions(Settings):
     forces_unit: str | None = None  # energy_unit / length_unit unless given
     stress_unit: str | None = None  # energy_unit / length_unit³ unless given
     dipole_unit: str | None = None  # e · length_unit unless given
+    head: str | None = None  # of frames that state one, only those of this head are read
 
 
 class NeuralOptions(Settings):
@@ -153,6 +154,9 @@ class FitConfig(Settings):
     data: DataOptions = DataOptions()
     neural: NeuralOptions = NeuralOptions()
     active: ActiveOptions = ActiveOptions()
+    anchor: Weight = 1.0  # how firmly the chemistry that the data does not show is held
+    config_types: dict[str, Weight] = {}  # factors on the weights of frames, by their config_type
+    screen: bool = True  # whether the data is searched for wrong units, signs and energies
 
     @field_validator("offsets")
     @classmethod

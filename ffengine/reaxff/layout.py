@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from ase.data import chemical_symbols
@@ -60,7 +60,7 @@ class Layout:
             rows[key][: len(repeats)] = repeats
         return rows
 
-    def check_covers(self, batch: Batch, kinds: np.ndarray, library: str, elements: list[str]) -> None:
+    def check_covers(self, batch: Batch, kinds: np.ndarray, library: str, elements: Sequence[str]) -> None:
         """Refuse structures with an element, or a pair of elements, that the library does not describe."""
         if (self.atoms < 0).any():
             missing = ", ".join(symbol for symbol, row in zip(self.symbols, self.atoms, strict=True) if row < 0)

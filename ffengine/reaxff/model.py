@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import Self
 
 import numpy as np
 import torch
@@ -75,10 +76,10 @@ class ReaxFF(TablePotential):
         pair_terms, charges = evaluation.nonbonded_terms(self.charge_model, self.charge_response)
         return Energy(terms | pair_terms, charges, bond_orders=Term(evaluation.orders[0], evaluation.bonded))
 
-    def prepared(self, frames: Sequence[Atoms], labels: set[str]) -> ReaxFF:
+    def prepared(self, frames: Sequence[Atoms], labels: Collection[str]) -> Self:
         """Forces on lone molecules cannot tell charges from bonds, and a fit to them would make charges unphysical."""
         model = copy.copy(self)
-        model._data_shows_charges = bool(labels & {"charges", "dipole"}) or any(atoms.pbc.any() for atoms in frames)
+        model._data_shows_charges = bool({"charges", "dipole"} & {*labels}) or any(atoms.pbc.any() for atoms in frames)
         return model
 
     def ranges(self, table: str, row: int, elements: set[str]) -> dict[str, Range | str]:

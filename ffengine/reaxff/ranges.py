@@ -79,6 +79,9 @@ _SWITCHES = {
     "low_gradient_pairs": {"c_lg": 0.0},
 }
 
+# The prefactors of terms that jump where a bond order or a count of lone pairs crosses a threshold.
+_STEPPED_TERMS = (("p_lp2",), ("p_trip1",), ("p_coa1",), ("p_cot1",), ("v1", "v2", "v3"), ("p_hb1",))
+
 
 def of_row(name: str, table: ParameterTable, row: np.ndarray, held: set[str], is_nn: bool) -> dict[str, Range | str]:
     """The ``held`` columns move only if the user names them."""
@@ -110,10 +113,14 @@ def of_row(name: str, table: ParameterTable, row: np.ndarray, held: set[str], is
             elif value <= switch:
                 ranges[column] = f"at {value:g} it is a switch (absent, off, or 'use the mixing rule')"
             else:
-                ranges[column] = Range(
-                    lower, upper, scale, column not in held, limits=(min(switch + _TINY, value), np.inf)
-                )
+                limits = min(switch + _TINY, value), np.inf
+                steps = _is_off_and_has_steps(column, values)
+                ranges[column] = Range(lower, upper, scale, column not in held, limits=limits, steps=steps)
     return ranges
+
+
+def _is_off_and_has_steps(column: str, row: dict[str, float]) -> bool:
+    return any(column in term and not any(row[prefactor] for prefactor in term) for term in _STEPPED_TERMS)
 
 
 def _stable_bounds(column: str, lower: float, upper: float, eta: float, gamma: float) -> tuple[float, float]:

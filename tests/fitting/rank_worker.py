@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 import ffengine
-from ffengine.fitting import FitResult, optimizers, training
+from ffengine.fitting import FitResult
+from ffengine.fitting.optimize import loop, optimizers
 from tests.fitting.samples import BONDS, TINY, fit, molecules, values
 
 FIELD = "CHO_cho_2008"
@@ -20,10 +21,11 @@ def fits(folder):
     data[5].calc.results.pop("forces")
     return {
         "lm": lambda: fit(FIELD, data, max_steps=2),
-        "adam": lambda: fit(FIELD, data, free=BONDS, optimizer="adam", max_steps=1),
+        "adam": lambda: fit(FIELD, data, free=BONDS, optimizer="adam", anchor=0, max_steps=1),
         "one frame": lambda: fit(FIELD, data[:1], free=BONDS, optimizer="lbfgs", max_steps=2),
-        "starts": lambda: fit(FIELD, data, free=BONDS, starts=3, workers=2, max_steps=2),
+        "starts": lambda: fit(FIELD, data, free=BONDS, starts=3, workers=2, anchor=0, max_steps=2),
         "training set": lambda: fit(FIELD, folder / "trainset.in", free=BONDS, starts=1, max_steps=1),
+        "mixed": lambda: fit(FIELD, [data, folder / "trainset.in"], free=BONDS, anchor=0, max_steps=1),
         "sum": lambda: fit(f"{FIELD}+ani", data, free=BONDS, neural=TINY, max_steps=1, rounds=1),
     }
 
@@ -49,6 +51,6 @@ if __name__ == "__main__":
             os.kill(os.getpid(), signal.SIGKILL)
         return step(*arguments)
 
-    optimizers.LevenbergMarquardt.step, training.SECONDS_BETWEEN_REPORTS = step_or_die, 0
-    training.MOST_SECONDS_UNSAVED, FitResult.save = 0, None
+    optimizers.LevenbergMarquardt.step, loop.SECONDS_BETWEEN_REPORTS = step_or_die, 0
+    loop.MOST_SECONDS_UNSAVED, FitResult.save = 0, None
     fit(FIELD, molecules(), out=folder / "killed", **KILLED)

@@ -6,10 +6,10 @@ from numpy.testing import assert_allclose
 
 import ffengine
 from ffengine import FFEngineError, read_dataset
-from ffengine.fitting import active, health
 from ffengine.fitting.config import ActiveOptions
-from ffengine.fitting.novelty import least_like
-from ffengine.fitting.teacher import Teacher
+from ffengine.fitting.strategies import active
+from ffengine.fitting.strategies.novelty import least_like
+from ffengine.fitting.strategies.teacher import Teacher
 from tests.fitting.samples import OFFSETS, fit, values
 from tests.structures import labelled_by, rattled
 from tests.xnn_ml.support import small
@@ -27,9 +27,8 @@ def thin(teacher):
     return labelled_by(teacher, [rattled("H2O", 0.003, seed) for seed in range(2)], offsets=OFFSETS)
 
 
-def test_active_learning_lowers_the_error_on_hot_frames_and_resumes(teacher, thin, tmp_path, monkeypatch):
-    monkeypatch.setattr(health, "N_STEPS", 2)
-    monkeypatch.setattr("ffengine.fitting.report.render", lambda _: "")
+def test_active_learning_lowers_the_error_on_hot_frames_and_resumes(teacher, thin, tmp_path, monkeypatch, no_check):
+    monkeypatch.setattr("ffengine.fitting.results.report.render", lambda _: "")
     hot = labelled_by(teacher, [rattled("H2O", 0.06, seed) for seed in range(10, 30)], offsets=OFFSETS)
     result = fit("CHO_cho_2008", thin, teacher=teacher.calculator(), out=tmp_path, **SETTINGS)
     plain = fit("CHO_cho_2008", thin, max_steps=5)

@@ -9,6 +9,7 @@ from ase.constraints import FixAtoms
 from numpy.testing import assert_allclose
 
 from ffengine import FFEngineError, FFEngineWarning, read_dataset
+from ffengine.fitting.data.splitting import set_aside
 from tests.structures import rattled
 
 FRAME = """3
@@ -197,7 +198,8 @@ def test_split_keeps_every_formula_in_training(read):
     lone = "".join(f"1\nenergy=-1.5\n{symbol} 0 0 0\n" for symbol in "HCNO")
     dataset = read(lone + 36 * FRAME)
     for seed in range(10):
-        training, validation = dataset.split(0.5, seed)
+        aside = set_aside(0.5, seed, [outline.formula for outline in dataset.outlines])
+        training, validation = dataset[~aside], dataset[aside]
         assert (len(training), len(validation)) == (20, 20)
         assert training.elements == ["H", "C", "N", "O"]
         assert not {frame.name for frame in training} & {frame.name for frame in validation}

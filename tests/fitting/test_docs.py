@@ -9,7 +9,8 @@ import pytest
 
 from ffengine import FitConfig
 from ffengine.cli import main
-from ffengine.fitting import config, health
+from ffengine.fitting import config
+from ffengine.properties import health
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -20,7 +21,7 @@ def blocks(page, language):
 
 def test_the_how_to_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(health, "N_STEPS", 20)
+    monkeypatch.setattr(health, "DURATION", 5)
     for program, *arguments in map(shlex.split, re.findall(r"\S.*", "".join(blocks("how-to-fit.md", "sh")))):
         if program == "python":
             subprocess.run([sys.executable, *arguments], check=True, env=os.environ | {"PYTHONPATH": str(DOCS.parent)})

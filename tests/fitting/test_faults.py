@@ -11,16 +11,18 @@ from numpy.testing import assert_allclose
 
 import ffengine
 from ffengine import FFEngineError, FitConfig
-from ffengine.fitting import FitResult, checkpoint, descent, health, optimizers, training
-from tests.fitting.samples import BONDS, TINY, fit, molecules, values
+from ffengine.fitting import FitResult
+from ffengine.fitting.optimize import checkpoint, loop, optimizers
+from ffengine.fitting.strategies import single
+from tests.fitting.samples import BONDS, TINY, molecules, values
+from tests.fitting.samples import free_fit as fit
 
 FIELD = "CHO_cho_2008"
 
 
 @pytest.fixture(autouse=True)
-def quick_reports(monkeypatch):
-    monkeypatch.setattr(health, "N_STEPS", 1)
-    monkeypatch.setattr("ffengine.fitting.report.render", lambda result: f"{len(result.history)} steps")
+def quick_reports(monkeypatch, no_check):
+    monkeypatch.setattr("ffengine.fitting.results.report.render", lambda result: f"{len(result.history)} steps")
 
 
 @pytest.fixture(scope="module")
@@ -60,9 +62,9 @@ def test_a_folder_that_cannot_be_written_is_refused_before_the_first_step(data, 
 
 
 def test_an_interrupted_fit_remembers_the_step_that_validated_best(cho, data, tmp_path, monkeypatch):
-    monkeypatch.setattr(descent, "FEWEST_FRAMES_TO_JUDGE", 1)
-    monkeypatch.setattr(training, "SECONDS_BETWEEN_REPORTS", 0)
-    monkeypatch.setattr(training, "MOST_SECONDS_UNSAVED", 0)
+    monkeypatch.setattr(single, "FEWEST_FRAMES_TO_JUDGE", 1)
+    monkeypatch.setattr(loop, "SECONDS_BETWEEN_REPORTS", 0)
+    monkeypatch.setattr(loop, "MOST_SECONDS_UNSAVED", 0)
     monkeypatch.setattr(FitResult, "save", lambda *_: None)
     settings = {"free": BONDS, "optimizer": "lbfgs", "max_steps": 4}
     settings["validation"] = ffengine.read_dataset(data)
@@ -102,7 +104,7 @@ def test_a_checkpoint_cannot_run_code(tmp_path, inside_an_array):
     else:
         path.write_bytes(pickle.dumps(payload))
     with pytest.raises(FFEngineError, match="damaged or not a checkpoint"):
-        checkpoint.load(tmp_path, "")
+        checkpoint.load(tmp_path)
     assert not (tmp_path / "ran").exists()
 
 

@@ -10,10 +10,13 @@ from ase import Atoms
 from numpy.testing import assert_allclose
 
 import ffengine
-from ffengine import FFEngineError, FFEngineWarning, FitConfig, read_dataset
+from ffengine import FFEngineError, FFEngineWarning, read_dataset
 from ffengine.engines import lammps_reaxff
-from ffengine.fitting import problem, study, targets
+from ffengine.fitting.data import chunks
+from ffengine.fitting.targets import frames as frames_target
 from ffengine.parsers.diff import compare_libraries
+from tests.fitting import samples
+from tests.fitting.samples import free_fit as fit
 from tests.structures import labelled_by, rattled, wet_crystal
 from tests.support import peer_module, peer_program, shared
 
@@ -24,10 +27,6 @@ WATER_BOND = [{"table": "bonds", "rows": "O H", "columns": ["de_sigma", "p_be1"]
 def entry(model, table, key, column):
     loaded = model.loaded[table]
     return model.tables[table][loaded.keys.index(tuple(key.split())), loaded.columns.index(column)]
-
-
-def fit(model, data, **settings):
-    return ffengine.fit(model, data, progress=False, **settings)
 
 
 @pytest.fixture
@@ -184,18 +183,18 @@ def test_forces_of_the_wrong_sign_or_unit_draw_a_warning(cho, data, factor, hint
 
 @pytest.mark.parametrize("by_differences", [False, True])
 def test_gradient_and_curvature_match_finite_differences(cho, data, truth, monkeypatch, by_differences):
-    monkeypatch.setattr(problem, "ROWS_PER_VARIABLE", 10_000)
-    monkeypatch.setattr(study, "LARGE_FRAME", 0 if by_differences else 100)
-    monkeypatch.setattr(targets, "ATOMS_PER_CHUNK", 40)
-    config = FitConfig(free=WATER_BOND)
-    _, at_start = study.Study(cho, config, read_dataset(data), read_dataset(data)[:0]).problem()
+    monkeypatch.setattr(frames_target, "ROWS_PER_VARIABLE", 10_000)
+    monkeypatch.setattr(frames_target, "LARGE_FRAME", 0 if by_differences else 100)
+    monkeypatch.setattr(chunks, "ATOMS_PER_CHUNK", 40)
+    settings = {"free": WATER_BOND, "validation_fraction": 0, "max_steps": 0}
+    at_start = fit(cho, data, **settings).optimizer.problem
     x, rng, steps = np.array([0.2, -0.1]), np.random.default_rng(0), 1e-4 * np.eye(2)
     slopes = [(at_start.loss(x + step) - at_start.loss(x - step)) / 2e-4 for step in steps]
     assert at_start.n_parts > 1
     assert_allclose(at_start.linearise(x, rng).gradient, slopes, rtol=1e-5)
     assert_allclose(at_start.loss_and_gradient(x)[1], slopes, rtol=1e-5)
     # Where the residuals vanish, the Gauss-Newton curvature is the Hessian.
-    _, at_truth = study.Study(truth, config, read_dataset(data), read_dataset(data)[:0]).problem()
+    at_truth = fit(truth, data, **settings).optimizer.problem
     hessian = [(at_truth.loss_and_gradient(step)[1] - at_truth.loss_and_gradient(-step)[1]) / 2e-4 for step in steps]
     assert_allclose(at_truth.linearise(0 * x, rng).curvature, hessian, rtol=1e-3)
 
@@ -245,7 +244,7 @@ def test_a_non_finite_gradient_ends_the_fit_at_the_last_good_parameters(cho, dat
 
 def test_round_off_from_other_batches_does_not_change_the_answer(cho, data, monkeypatch):
     whole = fit(cho, data, max_steps=3)
-    monkeypatch.setattr(targets, "ATOMS_PER_CHUNK", 60)
+    monkeypatch.setattr(chunks, "ATOMS_PER_CHUNK", 60)
     assert np.array_equal(fit(cho, data, max_steps=3).optimizer.x, whole.optimizer.x)
 
 
@@ -253,14 +252,15 @@ def test_round_off_from_other_batches_does_not_change_the_answer(cho, data, monk
 def test_resumed_fit_equals_an_uninterrupted_one(cho, data, tmp_path, optimizer, monkeypatch):
     monkeypatch.setattr(ffengine.fitting.FitResult, "save", lambda *_: None)
     settings = {"optimizer": optimizer, "free": [{"table": "bonds"}]}
-    whole = fit(cho, data, max_steps=3, **settings)
-    fit(cho, data, max_steps=2, out=tmp_path, **settings)
-    resumed = fit(cho, data, max_steps=3, out=tmp_path, **settings)
+    run = samples.fit if optimizer == "lm" else fit
+    whole = run(cho, data, max_steps=3, **settings)
+    run(cho, data, max_steps=2, out=tmp_path, **settings)
+    resumed = run(cho, data, max_steps=3, out=tmp_path, **settings)
     assert len(resumed.history) == 4
     assert_allclose(resumed.model.tables["bonds"], whole.model.tables["bonds"], rtol=1e-6)
 
 
-def test_results_of_another_fit_are_not_replaced(cho, data, tmp_path):
+def test_results_of_another_fit_are_not_replaced(cho, data, tmp_path, no_check):
     fit(cho, data, max_steps=1, out=tmp_path)
     first = (tmp_path / "fitted.frc").read_text()
     with pytest.raises(FFEngineError, match="another model, data or settings"):
@@ -285,7 +285,7 @@ def test_stops_at_the_time_limit_or_when_converged(cho, data):
 def ethanol(tmp_path_factory):
     """A default fit to real DFT data, in its folder, and frames that it has not seen."""
     data, folder = read_dataset(shared("data/dft/ethanol/train.extxyz")), tmp_path_factory.mktemp("ethanol")
-    return fit(ffengine.load("CHO_cho_2008"), data[:200], max_steps=20, out=folder), folder, data[800:]
+    return samples.fit("CHO_cho_2008", data[:200], max_steps=20, out=folder), folder, data[800:]
 
 
 def test_ethanol_error_on_unseen_frames(ethanol, cho):
@@ -297,6 +297,19 @@ def test_ethanol_error_on_unseen_frames(ethanol, cho):
     assert scores["fitted_offsets"] == {}
     assert json.loads((folder / "metrics.json").read_text()).items() >= result.metrics.items()
     assert all(check.passed for check in result.health)
+
+
+def test_methane_still_burns_after_a_fit_to_ethanol(ethanol):
+    fitted, start = ethanol[0].check, ethanol[0].start
+    assert fitted["CH4 + 2 O2 -> CO2 + 2 H2O"].value == pytest.approx(-176, abs=20)
+    assert fitted["H2O -> OH + H"].value == pytest.approx(114, abs=8)
+    assert np.mean([abs(fitted[reaction].value - energy) for reaction, energy in samples.W4_11.items()]) < 13
+    # Through ASE's optimiser, on molecules that the anchor does not hold.
+    for name in ("C6H6", "CH3COCH3", "trans-butane"):
+        before, after = (samples.atomisation_energy(model, name) for model in (start, ethanol[0].model))
+        assert after == pytest.approx(before, abs=0.45)
+    assert "CH4 + 2 O2 -&gt; CO2 + 2 H2O" in (ethanol[1] / "report.html").read_text()
+    assert "CH4 + 2 O2 -> CO2 + 2 H2O" in str(ethanol[0])
 
 
 @pytest.mark.parametrize("spelling", ["frc", "json", "ffield"])
@@ -329,7 +342,7 @@ def test_lammps_and_seamm_read_the_fit(ethanol):
     assert float(theta0) == pytest.approx(entry(result.model, "angles", "C O H", "theta0").item(), rel=1e-14)
 
 
-def test_report_is_self_contained_and_keeps_names_as_text(cho, data, tmp_path):
+def test_report_is_self_contained_and_keeps_names_as_text(cho, data, tmp_path, no_check):
     path = tmp_path / "<img src=x onerror=alert(1)>.extxyz"
     ase.io.write(path, data)
     fit(cho, path, max_steps=1, out=tmp_path)

@@ -8,8 +8,10 @@ from numpy.testing import assert_allclose
 
 import ffengine
 from ffengine import FFEngineError, read_dataset
-from ffengine.fitting import dataset, scoring, targets
-from tests.fitting.samples import BONDS, TINY, fit, molecules, values
+from ffengine.fitting.data import chunks, dataset
+from ffengine.fitting.targets import frame_errors
+from tests.fitting.samples import BONDS, TINY, molecules, values
+from tests.fitting.samples import free_fit as fit
 
 
 @pytest.fixture(scope="module")
@@ -24,9 +26,9 @@ def database(tmp_path_factory):
 
 def as_if_large(monkeypatch):
     monkeypatch.setattr(dataset, "STREAMED_BYTES", 0)
-    monkeypatch.setattr(targets, "KEPT_ATOMS", 0)
-    monkeypatch.setattr(targets, "ATOMS_PER_CHUNK", 40)
-    monkeypatch.setattr(scoring, "SAMPLED_ATOMS", 5)
+    monkeypatch.setattr(chunks, "KEPT_ATOMS", 0)
+    monkeypatch.setattr(chunks, "ATOMS_PER_CHUNK", 40)
+    monkeypatch.setattr(frame_errors, "SAMPLED_ATOMS", 5)
 
 
 @pytest.mark.parametrize(
@@ -42,7 +44,7 @@ def test_a_fit_from_disk_equals_one_in_memory(database, monkeypatch, model, sett
     in_memory = fit(model, frames, max_steps=1, **settings)
     as_if_large(monkeypatch)
     streamed = fit(model, path, max_steps=1, **settings)
-    assert "read from disk" in streamed.study.summary
+    assert "read from disk" in streamed.data.summary
     assert_allclose(values(streamed.model), values(in_memory.model), atol=1e-4)
     assert streamed.metrics["after"]["training"] == pytest.approx(in_memory.metrics["after"]["training"], rel=1e-4)
 

@@ -5,8 +5,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import ffengine
 from ffengine import FFEngineError
-from ffengine.fitting import FitResult, checkpoint
-from tests.fitting.samples import BONDS, OFFSETS, TINY, fit, molecules, values
+from ffengine.fitting import FitResult
+from ffengine.fitting.optimize import checkpoint
+from tests.fitting.samples import BONDS, OFFSETS, TINY, molecules, values
+from tests.fitting.samples import free_fit as fit
 
 BOTH = {"free": BONDS, "neural": TINY, "max_steps": 2, "rounds": 2}
 
@@ -31,7 +33,7 @@ def test_each_part_lowers_the_error_and_the_saved_model_gives_it(both, data):
     metrics = json.loads((folder / "metrics.json").read_text())
     assert [metrics[when]["training"]["loss"] for when in ("before", "after")] == pytest.approx(losses[::4])
     assert len(metrics["parameters"]) == 6
-    training = result.study.dataset[: result.study.n_training]
+    training = result.data.training.frames
     scores = ffengine.score(ffengine.load(folder / "fitted.safetensors"), training)
     assert scores["loss"] == pytest.approx(losses[-1], rel=1e-5)
 
@@ -47,7 +49,7 @@ def test_one_part_alone(both, train, moved):
 
 def test_opls_with_a_network_gives_total_energies_and_keeps_given_offsets(data):
     result = fit("oplsaa+ani", data, neural=TINY, max_steps=1, rounds=1, offsets={"H": OFFSETS["H"]})
-    training = result.study.dataset[: result.study.n_training]
+    training = result.data.training.frames
     errors = result.model.evaluate(training.structures)["energy"].numpy() - [
         x.labels["energy"].item() for x in training
     ]

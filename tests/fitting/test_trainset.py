@@ -13,10 +13,13 @@ from numpy.testing import assert_allclose
 import ffengine
 from ffengine import FFEngineError, FFEngineWarning, FitConfig, read_trainset
 from ffengine.cli import main
-from ffengine.fitting.trainset import relaxation
-from ffengine.fitting.trainset.study import TrainsetStudy
+from ffengine.fitting.data.fit_data import FitData
+from ffengine.fitting.data.references import References
+from ffengine.fitting.strategies.setup import Setup
+from ffengine.fitting.targets import properties
 from ffengine.parsers.geo import read_geo
 from ffengine.parsers.params import read_params
+from ffengine.properties import relaxation
 from tests.structures import rattled
 from tests.support import shared
 
@@ -102,14 +105,13 @@ def relaxed(model, atoms, constraint=None, cell=False):
     return atoms
 
 
-def study_of(folder, **settings):
-    return TrainsetStudy(
-        ffengine.load(folder / "ffield"), FitConfig(**settings), read_trainset(folder / "trainset.in"), None
-    )
+def prepared(folder):
+    data = FitData(References(sets=[read_trainset(folder / "trainset.in")]))
+    return Setup(ffengine.load(folder / "ffield"), FitConfig(), data)
 
 
 def test_every_kind_of_line_against_ase(cho, folder):
-    errors = study_of(folder).errors(cho)["training"]
+    errors = prepared(folder).errors(cho)["training"]
     ours = {kind: compared.reference + compared.error for kind, compared in errors.labels.items()}
     water, peroxide, ion = relaxed(cho, WATER), relaxed(cho, PEROXIDE), WATER.copy()
     ion.info["charge"] = 1
@@ -138,26 +140,27 @@ def test_every_kind_of_line_against_ase(cho, folder):
 
 def test_jacobian_through_the_minima_matches_finite_differences(folder, monkeypatch):
     monkeypatch.setattr(relaxation, "TOLERANCE", 1e-7)
-    monkeypatch.setattr("ffengine.fitting.trainset.problem.NEGLIGIBLE_SIGMAS", 0)
-    monkeypatch.setattr(relaxation, "MAX_WARM_ITERATIONS", 100)
+    monkeypatch.setattr(properties, "NEGLIGIBLE_SIGMAS", 0)
+    monkeypatch.setattr(properties, "WARM_ITERATIONS", 100)
     monkeypatch.setattr(relaxation, "_SMALLEST_RADIUS", 1e-10)
-    selection, problem = study_of(folder).problem()
+    setup = prepared(folder)
+    selection, target = setup.parameters(), setup.targets["training"]
     x, direction = np.zeros(len(selection)), np.array([0.5, -0.7, 0.9, 0.3])
-    slopes = problem._differentiate(x)[1] @ direction
-    ahead, behind = (problem._evaluate(step * direction)[0] for step in (1e-3, -1e-3))
+    slopes = target.jacobian(selection, x) @ direction
+    ahead, behind = (target.residuals(selection, step * direction) for step in (1e-3, -1e-3))
     assert np.median(np.abs(slopes)) > 0.1
     assert_allclose(slopes, (ahead - behind) / 2e-3, rtol=5e-3, atol=2e-3)
 
 
-def test_unconverged_relaxations_are_reported(cho, folder, monkeypatch):
+def test_unconverged_relaxations_are_reported(cho, folder, monkeypatch, no_check):
     monkeypatch.setattr(relaxation, "MAX_ITERATIONS", 2)
     assert "pulled" in ffengine.score(cho, folder / "trainset.in")["unconverged"]
-    result = ffengine.fit(cho, folder / "trainset.in", max_steps=0, progress=False, out=folder / "fit")
+    result = ffengine.fit(cho, folder / "trainset.in", max_steps=0, anchor=0, progress=False, out=folder / "fit")
     assert any("did not converge" in remark for remark in result.remarks)
     assert "did not converge" in (folder / "fit/report.html").read_text()
 
 
-def test_commands_fit_within_bounds_and_score_agrees(folder, monkeypatch, capsys):
+def test_commands_fit_within_bounds_and_score_agrees(folder, monkeypatch, capsys, no_check):
     (folder / "geo").rename(folder / "structures.bgf")
     (folder / "trainset.in").write_text(TRAINSET.replace("twisted 5.0", "#").replace("1.0 + twisted", "#"))
     monkeypatch.chdir(folder)
@@ -177,8 +180,8 @@ def test_commands_fit_within_bounds_and_score_agrees(folder, monkeypatch, capsys
 def test_without_params_the_data_decides_what_is_free(folder):
     (folder / "params").unlink()
     (folder / "trainset.in").write_text("GEOMETRY\nwater 0.01 1 2 0.96\nENDGEOMETRY\n")
-    study = study_of(folder)
-    keys = {study.start.loaded[entry.table].keys[entry.row] for entry in study.problem()[0].entries}
+    setup = prepared(folder)
+    keys = {setup.start.loaded[entry.table].keys[entry.row] for entry in setup.parameters().entries}
     assert ("H", "O") in keys
     assert not any("C" in key for key in keys)
 
@@ -188,18 +191,18 @@ def test_linked_entries_stay_equal(folder, in_params):
     (folder / "params").write_text("2 3 26 0.1 1.5 4\n" + "2 2 26 0 0 0 2 3 26\n" * in_params)
     if not in_params:
         (folder / "koppel2").write_text("2 3 26 1 ! p_val3 of O and H\n2 2 26\n")
-    study = study_of(folder)
-    selection, model = study.problem()[0], study.start
+    setup = prepared(folder)
+    selection, model = setup.parameters(), setup.start
     selection.assign(model, np.array([0.7]))
     assert model.tables["atoms"][1, 25] == model.tables["atoms"][2, 25] == pytest.approx(2.7025 + 0.7 * 2.5 / 6)
 
 
 def test_entries_that_cannot_move_or_start_outside_are_named(folder):
     (folder / "params").write_text("2 1 28 0.1 1 5\n2 3 14 0.1 5 6\n1 1 1 0.1 25 75\n")
-    study = study_of(folder)
-    assert [(entry.table, entry.start) for entry in study.problem()[0].entries] == [("atoms", 6), ("general", 50)]
-    assert "line 1: this entry stays as it is" in study.remarks[0]
-    assert "line 2: chi starts outside its bounds" in study.remarks[1]
+    setup = prepared(folder)
+    assert [(entry.table, entry.start) for entry in setup.parameters().entries] == [("atoms", 6), ("general", 50)]
+    assert "line 1: this entry stays as it is" in setup.remarks[1]
+    assert "line 2: chi starts outside its bounds" in setup.remarks[2]
 
 
 def test_params_count_rows_as_the_file_does(tmp_path):
@@ -271,4 +274,4 @@ def test_lines_for_missing_structures_are_left_out_by_name(folder):
 def test_faults_name_file_and_line(folder, name, old, new, message):
     (folder / name).write_text((folder / name).read_text().replace(old, new))
     with pytest.raises(FFEngineError, match=f"{name}, .*{message}"):
-        study_of(folder)
+        prepared(folder)

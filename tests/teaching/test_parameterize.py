@@ -7,9 +7,9 @@ from ase.calculators.morse import MorsePotential
 
 import ffengine
 from ffengine import FFEngineError
+from ffengine.fitting.strategies.parameterize.rotors import find_rotors
 from ffengine.opls import OPLS
 from ffengine.opls.specific import with_molecules
-from ffengine.teaching.rotors import find_rotors
 from tests.hybrid.samples import network
 from tests.opls.samples import KCAL, conformer, energy, model
 

@@ -26,8 +26,10 @@ def weights(model):
 def test_a_new_network_learns(name):
     neural = {"architecture": SMALL[name], "batch_atoms": 12, "learning_rate": 3}
     result = fit(ffengine.load(name.lower()), max_steps=4, neural=neural)
-    unseen = labelled(9, seed=100)
-    before, after = (ffengine.score(model, unseen)["force_rmse"] for model in (result.study.start, result.model))
+    unseen, new = labelled(9, seed=100), ffengine.load(name.lower()).rebuilt(**SMALL[name])
+    before, after = (
+        ffengine.score(model, unseen)["force_rmse"] for model in (new.prepared(labelled(24)), result.model)
+    )
     assert after < 0.6 * before
     assert result.model.elements == ["H", "C", "N", "O"] and result.model.dtype == torch.float64
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import math
 from os import PathLike
@@ -101,8 +102,12 @@ class ANI(NeuralPotential[ANISettings]):
             raise FFEngineError(f"this ANI has members 0 to {self.config.members - 1}, not {index!r}")
         with blank_weights(self.dtype):
             model = self.rebuilt(members=1)
-        state = self.state_dict()
-        model.load_state_dict({name: x if name == "offsets" else x[:, index : index + 1] for name, x in state.items()})
+        model.lone_atoms = copy.deepcopy(self.lone_atoms)
+        shared = ("offsets", "lone_atoms.")
+        state = {
+            name: x if name.startswith(shared) else x[:, index : index + 1] for name, x in self.state_dict().items()
+        }
+        model.load_state_dict(state)
         model.is_trained, model.provenance = self.is_trained, self.provenance
         return model
 
@@ -139,7 +144,10 @@ class ANI(NeuralPotential[ANISettings]):
         energy = Energy({"interaction": Term(by_member.mean(1))})
         if self.config.members > 1:
             totals = batch.sum_by_structure(by_member)
-            offsets = batch.sum_by_structure(self.offsets[to_tensor(batch.numbers, totals)])
+            shifts = self.offsets[to_tensor(batch.numbers, totals)]
+            if self.lone_atoms is not None:
+                shifts = shifts + self.lone_atoms(batch)
+            offsets = batch.sum_by_structure(shifts)
             energy.properties.update(member_energies=totals + offsets[:, None], energy_std=totals.std(1))
 
         def features() -> Tensor:

@@ -90,6 +90,7 @@ class LatentEwald(NeuralPotential[LatentEwaldSettings]):
         self.model = self.__dict__.pop("_inner").requires_grad_(False)
         self.to(inner.device, inner.dtype)
         self.offsets, inner.offsets = inner.offsets, self.offsets
+        self.lone_atoms, inner.lone_atoms = inner.lone_atoms, None
         self.upstream_constants = dict(inner.upstream_constants)
         self.uses_total_charge = inner.uses_total_charge or bool(self.config.conserve_charge)
         inner.uses_total_charge = self.uses_total_charge  # so that it does not warn of what this model handles

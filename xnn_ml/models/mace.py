@@ -166,6 +166,8 @@ class MACE(NeuralPotential[MACESettings]):
             problem = "has several heads" if head is None else f"has no head {head!r}"
             raise FFEngineError(f"this MACE {problem}; choose one of {', '.join(heads)} with head=")
         model = copy.deepcopy(self) if copied else self
+        if head not in (self.config.head, heads[self.config.head]):  # the term for lone atoms belongs to one head
+            model = model.without_lone_atoms()
         model.atomic_energies[model.config.head] = model.offsets[model.numbers]
         model.config = model.config.model_copy(update={"head": heads.index(head) if isinstance(head, str) else head})
         model.offsets[model.numbers] = model.atomic_energies[model.config.head]

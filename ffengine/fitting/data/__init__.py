@@ -1,0 +1,1 @@
+"""Reference data: reading it, looking it over, and splitting it."""

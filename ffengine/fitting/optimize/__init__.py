@@ -1,0 +1,1 @@
+"""Optimisers, the loop that runs any of them, and its checkpoint."""

@@ -1,0 +1,1 @@
+"""Ways to use the loop: once, for the parts of a sum in turn, or with a teacher."""

@@ -1,1 +1,0 @@
-"""Training sets as the ReaxFF community keeps them: ``trainset.in``, ``geo`` and ``params``."""
