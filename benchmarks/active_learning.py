@@ -43,7 +43,7 @@ def main() -> bool:
         ("and 60 by active learning", cold[:THIN], {"teacher": teacher}),
     ):
         settings = {"max_steps": STEPS, "validation_fraction": 0, "seed": seed, "progress": False}
-        model = ffengine.fit(ffengine.load("CHO_cho_2008"), data, **settings, **options).model
+        model = ffengine.fit(ffengine.load("CHO_cho_2008"), data, anchor=0, **settings, **options).model
         scores, dft = ffengine.score(model, taught), ffengine.score(model, hot[:200])["force_rmse"]
         errors.append(scores["force_rmse"])
         print(f"{name:<34}{1e3 * errors[-1]:>9.0f}{1e3 * dft:>6.0f}{1e3 * scores['energy_rmse']:>15.0f}", flush=True)

@@ -42,6 +42,7 @@ def timed(model: str, settings: str, ranks: int) -> tuple[float, float, float]:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "fit.toml").write_text(settings)
         command = [*launcher(ranks), "-m", "ffengine", "fit", model, ETHANOL, "--config", "fit.toml", "--out", "fit"]
+        command += ["--anchor", "0"]
         # Without its pool of processes, joblib runs the starts in turn, as one core would.
         environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "JOBLIB_MULTIPROCESSING": "0"}
         began = time.perf_counter()

@@ -30,7 +30,7 @@ def measure(path: Path, warm_up: Path) -> list[tuple[float, float]]:
     if path.suffix == ".db":  # as for a database past the limits, which would take long to write
         dataset.STREAMED_BYTES = chunks.KEPT_ATOMS = 0
     model, found = ffengine.load("CHO_cho_2008"), []
-    jobs = (lambda x: ffengine.score(model, x), lambda x: ffengine.fit(model, x, max_steps=1, progress=False))
+    jobs = (lambda x: ffengine.score(model, x), lambda x: ffengine.fit(model, x, max_steps=1, anchor=0, progress=False))
     for job in jobs:
         job(warm_up)
     for job in jobs:

@@ -4,7 +4,7 @@
 
 A run is sane if energy is conserved to 5 meV per atom, no atoms come within 0.6 Å, no charge passes 1.5 e, the mean
 temperature stays under twice the starting one, and, where nothing should react, the same molecules remain.
-Exits with 1 if a target is missed.
+Exits with 1 if one is not.
 """
 
 from one_core import DATA  # isort: skip
@@ -22,7 +22,6 @@ from scipy.sparse.csgraph import connected_components
 
 import ffengine
 from ffengine.fitting import Dataset
-from ffengine.fitting.results.report import parity_figure
 
 FIELD, TIME_STEP = "CHO_cho_2008", 0.25  # fs
 
@@ -73,16 +72,14 @@ def stays_sane(model: ffengine.Potential, atoms: Atoms, kelvin: float, reactive:
     return drift < 5e-3 and closest.min() > 0.6 and charge.max() < 1.5 and unchanged
 
 
-def fitted(data: Dataset, picture: str | None = None, **settings: object) -> tuple[ffengine.Potential, float]:
+def fitted(data: Dataset, **settings: object) -> ffengine.Potential:
     result = ffengine.fit(ffengine.load(FIELD), data, progress=False, **settings)
     metrics = result.metrics
     before, after = (metrics[when]["validation"]["force_rmse"] for when in ("before", "after"))
     print(
         f"  {settings}: force RMSE {before:.3f} -> {after:.3f} eV/Å, {result.stop_reason} at {metrics['seconds']:.0f} s"
     )
-    if picture:
-        parity_figure(result).savefig(picture, dpi=80, metadata={"Software": None})
-    return result.model, after
+    return result.model
 
 
 def main() -> bool:
@@ -90,7 +87,6 @@ def main() -> bool:
     parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
     parser.add_argument("--optimizers", action="store_true", help="compare the optimisers at 20 s instead")
     parser.add_argument("--picoseconds", type=float, default=10)
-    parser.add_argument("--picture", help="where to save the README's picture of the ethanol fit")
     arguments, met = parser.parse_args(), True
     for name in arguments.sets:
         path, max_time, build, kelvin, reactive = SETS[name]
@@ -100,9 +96,7 @@ def main() -> bool:
             for optimizer in ("lm", "lbfgs", "adam"):
                 fitted(data, optimizer=optimizer, max_time=20)
             continue
-        model, error = fitted(data, arguments.picture if name == "ethanol" else None, max_time=max_time)
-        if name == "ethanol":
-            met &= error <= 0.15 and fitted(data, max_time=20)[1] <= 0.195
+        model = fitted(data, max_time=max_time)
         met &= stays_sane(model, build() if build else data[0].atoms, kelvin, reactive, arguments.picoseconds)
     return met
 

@@ -39,7 +39,7 @@ def main() -> bool:
         print(f"{name:<24}{'training (s)':>14}{'300 K':>8}{'hotter':>8} meV/Å{'hotter':>8} meV")
         for model in arguments.models or ("mace", *fields, *(f"{field}+mace" for field in fields)):
             settings = {"max_time": arguments.seconds, "seed": arguments.seed, "progress": False}
-            result = ffengine.fit(ffengine.load(model), training, **settings)
+            result = ffengine.fit(ffengine.load(model), training, anchor=0, **settings)
             scores, metrics = ffengine.score(result.model, hot), result.metrics
             errors[model], cold_error = scores["force_rmse"], metrics["after"]["validation"]["force_rmse"]
             print(

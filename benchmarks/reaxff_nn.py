@@ -121,7 +121,7 @@ def combustion_fits(seconds: float) -> bool:
     data, errors = ffengine.read_dataset(DATA / "dft/h2-combustion/train.extxyz"), []
     for networks in (False, True):
         model, start = ffengine.load("CHO_cho_2008", networks=networks), time.process_time()
-        result = ffengine.fit(model, data, max_time=seconds)
+        result = ffengine.fit(model, data, max_time=seconds, anchor=0)
         errors.append(result.after["validation"].metrics()["force_rmse"])
         print(f"networks={networks}: {time.process_time() - start:.0f} s of CPU time\n{result}", flush=True)
     print(f"Validation force RMSE with networks over that without: {errors[1] / errors[0]:.2f} (target 0.5)")

@@ -28,7 +28,7 @@ def run(name: str, max_time: float | None, scores_only: bool) -> bool:
         print(f"{name} {field}: {losses[field]:.0f} in {time.process_time() - start:.1f} s of one core", flush=True)
     if scores_only:
         return True
-    result = ffengine.fit(models["edu"], trainset, max_time=max_time or allowed, progress=False)
+    result = ffengine.fit(models["edu"], trainset, max_time=max_time or allowed, anchor=0, progress=False)
     loss = ffengine.score(result.model, trainset)["loss"]
     passed = next((f"{record.seconds:.0f} s" for record in result.history if record.loss < losses["best"]), "no time")
     print(

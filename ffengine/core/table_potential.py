@@ -52,7 +52,7 @@ class TablePotential(Potential):
         self.provenance = "Values changed with ffengine."
 
     def ranges(self, table: str, row: int, elements: set[str]) -> dict[str, Range | str]:
-        """For each column of a row, its range in a fit to data of these elements, or the reason why it cannot move."""
+        """For each column of a row, its range in a fit that watches these elements, or why it cannot move."""
         raise NotImplementedError
 
     def constrain(self, table: str, values: Tensor, start: Tensor, free: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -96,8 +96,7 @@ def has_fixed_bonds(model: Potential) -> bool:
     return any(isinstance(part, OPLS) for part in model.modules())
 
 
-def examine(model: Potential, elements: Sequence[str], involving: Collection[str] | None = None) -> Findings:
-    """With ``involving``, binary crystals without any of those elements are left out."""
+def examine(model: Potential, elements: Sequence[str]) -> Findings:
     model = on_cpu(model)
     if has_fixed_bonds(model):
         shapes = list(catalogue.of_molecules(elements, None))
@@ -107,7 +106,7 @@ def examine(model: Potential, elements: Sequence[str], involving: Collection[str
         _heat(model, findings, {})
         return findings
     pairs = evaluable_pairs(model, elements)
-    phases = find_phases(model, pairs, involving or elements, primitive=False)
+    phases = find_phases(model, pairs, elements, primitive=False)
     properties = [*catalogue.of_molecules(elements, pairs), *catalogue.of_crystals(phases)]
     values, minima = values_where_possible(model, properties, _EFFORT)
     solids = [each for each in phases.elements.values() if each.atoms.pbc.any() and each in minima]

@@ -83,7 +83,7 @@ class ReaxFF(TablePotential):
         return model
 
     def ranges(self, table: str, row: int, elements: set[str]) -> dict[str, Range | str]:
-        """General parameters act on every element, so by default they move only if the data holds them all."""
+        """General parameters act on every element, so by default they move only if ``elements`` has them all."""
         held = set() if self._data_shows_charges else {"chi", "eta", "gamma", "bond_softness", "softness_cutoff"}
         if table == "general" and not elements >= {*self.elements} - {"X"}:
             held = set(self.loaded[table].columns)

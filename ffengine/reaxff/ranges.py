@@ -81,6 +81,9 @@ _SWITCHES = {
 
 # The prefactors of terms that jump where a bond order or a count of lone pairs crosses a threshold.
 _STEPPED_TERMS = (("p_lp2",), ("p_trip1",), ("p_coa1",), ("p_cot1",), ("v1", "v2", "v3"), ("p_hb1",))
+# The jumps of those terms grow as these widths fall, or as p_tor2 rises, so by default they move only the other way.
+# So does p_lp2 of an element without lone pairs, for which the term is nothing but a step.
+_STEP_WIDTHS = ("p_trip2", "p_coa4", "p_cot2", "p_pen2")
 
 
 def of_row(name: str, table: ParameterTable, row: np.ndarray, held: set[str], is_nn: bool) -> dict[str, Range | str]:
@@ -108,6 +111,10 @@ def of_row(name: str, table: ParameterTable, row: np.ndarray, held: set[str], is
                 lower, upper = _stable_bounds(column, lower, upper, values["eta"], values["gamma"])
             if column in _VAN_DER_WAALS:
                 lower, upper = max(lower, value - 2 * scale), min(upper, value + 2 * scale)
+            if column in _STEP_WIDTHS:
+                lower, upper = value, max(upper, value)
+            if column == "p_tor2" or (column == "p_lp2" and value and values["valency_e"] <= values["valency"]):
+                lower, upper = min(lower, value), value
             if column == "p_val1" and value < -switch:  # negative values are a different form of the term
                 ranges[column] = Range(-upper, -lower, scale, limits=(-np.inf, -switch - _TINY))
             elif value <= switch:

@@ -110,7 +110,9 @@ class Coverage:
                 rows.append(own)
                 misses.append(float(np.median(values)))
                 noise.append(float(np.std(values)) + LEAST_NOISE * sum(own.elements.values()))
-        found_values = values_where_possible(on_cpu(start), [found for found, _ in self._sums], Effort(iterations=50))[0]
+        found_values = values_where_possible(on_cpu(start), [found for found, _ in self._sums], Effort(iterations=50))[
+            0
+        ]
         for (found, own), value in zip(self._sums, found_values, strict=True):
             if np.isfinite(value):
                 rows.append(own)

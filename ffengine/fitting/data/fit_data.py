@@ -12,6 +12,8 @@ from ffengine.fitting.data.coverage import Coverage
 from ffengine.fitting.data.dataset import Dataset
 from ffengine.fitting.data.references import References
 
+BROAD = 50  # frames and lines
+
 
 @dataclass(frozen=True)
 class FitData:
@@ -34,6 +36,11 @@ class FitData:
     @cached_property
     def coverage(self) -> Coverage:
         return Coverage(self.training.frames, self.training.properties)
+
+    @property
+    def is_broad(self) -> bool:
+        """Whether there is enough of it to move parameters that all elements share."""
+        return len(self.training.frames) + len(self.training.properties) >= BROAD
 
     @property
     def summary(self) -> str:

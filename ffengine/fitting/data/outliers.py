@@ -19,7 +19,7 @@ BEYOND_BONDING, BEYOND_MODEL = 10.0, 3.0
 SOFTEST_SPRINGS = 0.15  # eV per atom that forces of 1 eV/Å can stand for
 CROWDED = 0.75  # times the sum of covalent radii; atoms that are closer can have any energy
 WRONG_FORCES = 3.5  # times the median error
-COMPETENT = 0.45  # the pair model's median error, over the median force, at which it can judge
+COMPETENT = 0.3  # the pair model's median error, over the median force, at which it can judge alone
 MOST_WRONG = 0.1  # of the frames; more than this are no accident
 _NEIGHBOURS, _JUDGED = 4, 50
 
@@ -50,7 +50,9 @@ def _within_formula(evidence: Evidence, places: np.ndarray) -> Iterator[Stray]:
     errors = min([energies, *by_witness], key=spread)
     least = max(GAP * (1 + FEWEST_FRAMES / len(places)) * spread(errors), SMALLEST_GAP * np.sqrt(n_atoms))
     order = errors.argsort()
-    clusters = np.split(order, np.flatnonzero(np.diff(errors[order]) > least) + 1)
+    distances = np.abs(errors[order] - np.median(errors))  # far from the rest, only a like gap sets frames apart
+    gaps = np.diff(errors[order]) > np.maximum(least, 0.02 * np.minimum(distances[1:], distances[:-1]))
+    clusters = np.split(order, np.flatnonzero(gaps) + 1)
     main = max(clusters, key=lambda cluster: (len(cluster), -cluster.min()))
     if len(clusters) == 1 or len(main) <= _NEIGHBOURS:
         return
@@ -113,7 +115,12 @@ def wrong_forces(evidence: Evidence) -> list[int]:
             suspect &= (both < 0.7 * np.sqrt(reference * predicted)) | (ratios > 5) | (ratios < 1 / 30)
         typical = np.median(errors)
         suspect &= errors > max(WRONG_FORCES * typical, 0.3)
-        if suspect.any() and typical < COMPETENT * np.median(evidence.force_size[places]):
+        size = np.median(evidence.force_size[places])
+        if typical > (COMPETENT if evidence.model is None else 1.5 * COMPETENT) * size:
+            suspect &= evidence.force_size[places] > 8 * np.quantile(evidence.force_size[places], 0.9)
+        elif evidence.model is None:  # a pair model fails on the odd frame whose forces are many-body ones
+            suspect &= errors > 2 * WRONG_FORCES * typical
+        if suspect.any():
             suspect &= errors > 1.5 * errors[~suspect].max()
             known = _Familiar(evidence.descriptions[places[~suspect]])(evidence.descriptions[places[suspect]])[0]
             wrong = places[suspect][known]

@@ -13,6 +13,22 @@ import numpy as np
 from ffengine.properties.property import Property
 from ffengine.properties.structure import Structure
 
+_LIKE_LABELS = {"charge": "charges"} | dict.fromkeys(
+    [
+        "force",
+        "rms_force",
+        "distance",
+        "angle",
+        "torsion",
+        "cell_length",
+        "cell_angle",
+        "elastic",
+        "frequency",
+        "hessian",
+    ],
+    "forces",
+)
+
 
 @dataclass(frozen=True)
 class PropertySet:
@@ -40,7 +56,8 @@ class PropertySet:
     @property
     def labels(self) -> set[str]:
         """What it shows of a model, in the words of frames where they have one."""
-        return {"charges" if found.kind == "charge" else found.kind for found in self.properties}
+        kinds = {found.kind for found in self.properties}
+        return kinds | {_LIKE_LABELS.get(kind, "energy") for kind in kinds}
 
     def digest(self) -> str:
         """Changes with any number that a fit would read."""

@@ -95,8 +95,14 @@ def _energy_trends(
             reference, predicted = evidence.energy[alike], witness.energy[alike]
             if spread(reference) > 1e-7 and spread(predicted) > 1e-7:
                 ranks = [values.argsort().argsort() for values in (reference, predicted)]
-                extent = float(np.diff(np.quantile(reference, [0.05, 0.95]))[0])
-                yield len(alike), extent, spread(reference) / spread(predicted), float(np.corrcoef(*ranks)[0, 1])
+                extent = _extent(reference)
+                ratios = spread(reference) / spread(predicted), extent / max(_extent(predicted), 1e-7)
+                ratio = min(ratios, key=lambda each: abs(np.log(each + 1e-12)))  # the more harmless
+                yield len(alike), extent, ratio, float(np.corrcoef(*ranks)[0, 1])
+
+
+def _extent(values: np.ndarray) -> float:
+    return float(np.diff(np.quantile(values, [0.05, 0.95]))[0])
 
 
 def _energy_sizes(evidence: Evidence, places: np.ndarray) -> Iterator[str]:
@@ -160,17 +166,16 @@ def _stress_is_pressure(evidence: Evidence, places: np.ndarray, name: str) -> bo
     places = places[np.isfinite(evidence.stress[places, 0])]
     if len(places) < FEWEST_FRAMES or not evidence.witnesses:
         return False
-    cosines, ratios = [], []
-    for witness in evidence.witnesses:
-        reference, predicted = (x[places] - x[places].mean(0) for x in (evidence.stress, witness.stress))
-        products = [(a * b).sum(1) for a, b in ((reference, reference), (reference, predicted), (predicted, predicted))]
-        cosine, ratio = _agreement(np.column_stack(products) / 1e-6)
-        cosines.append(cosine)
-        ratios.append(ratio)
-    best = int(np.abs(cosines).argmax())
-    if abs(cosines[best]) > AGREES and ratios[best] > 25:
+    witness = evidence.witnesses[0]
+    reference, predicted = (stress[places] - stress[places].mean(0) for stress in (evidence.stress, witness.stress))
+    if witness is evidence.pairs:  # forces say next to nothing of the pressure
+        for stress in (reference, predicted):
+            stress[:, :3] -= stress[:, :3].mean(1, keepdims=True)
+    products = [(a * b).sum(1) for a, b in ((reference, reference), (reference, predicted), (predicted, predicted))]
+    cosine, ratio = _agreement(np.column_stack(products))
+    if abs(cosine) > AGREES and ratio > 25:
         raise FFEngineError(
-            f"{name}: the stress is {ratios[best]:.3g} times what is expected, as if it were in GPa or "
-            "kbar. Set stress_unit. If the data is right as it is, set screen = false."
+            f"{name}: the stress is {ratio:.3g} times what is expected, as if it were in GPa or kbar. Set stress_unit. "
+            "If the data is right as it is, set screen = false."
         )
-    return cosines[best] < -AGREES and max(cosines) < AGREES / 2
+    return cosine < -AGREES

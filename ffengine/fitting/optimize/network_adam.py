@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import torch
@@ -40,11 +40,12 @@ class NetworkAdam(Optimizer):
         batch_atoms: int,
         max_time: float | None,
         max_steps: int | None = None,
+        before_round: Callable[[Potential], None] | None = None,
     ):
         """``walker`` is a copy of the model to work on, and ``rates`` names the parameters that move."""
         super().__init__(monitored, 0.0)
         self._training, self._model, self._batch_atoms = training, walker, batch_atoms
-        self._max_time, self._max_steps = max_time, max_steps
+        self._max_time, self._max_steps, self._before_round = max_time, max_steps, before_round
         self.state = {"x": training.parameters.start}
         self._parameters = [walker.get_parameter(name).requires_grad_() for name in rates]
         self._walker = torch.nn.utils.parameters_to_vector(self._parameters).detach()
@@ -64,6 +65,8 @@ class NetworkAdam(Optimizer):
         self._walker.copy_(torch.from_numpy(state["walker"]))
         vectors = self._walker, *(self._walker.new_tensor(state[name]) for name in _VECTORS[1:])
         try:
+            if self._before_round is not None:
+                self._before_round(self._model)
             for batch in self._training.mini_batches(state["average"], self.problem, self._batch_atoms, rng):
                 count, (gradient, time_left) = count + 1, self._summed_gradient(batch)
                 self._update(vectors, gradient, count, rate * min(count / WARM_UP, 2 * time_left, 1))

@@ -91,6 +91,7 @@ class LevenbergMarquardt(Optimizer):
         best = float(state.get("loss", loss))
         idle += 1
         for _ in range(8):
+            damping = max(damping, 1e-13 * curvature.trace())  # or round-off could leave no minimum
             damped = curvature + damping * np.eye(len(here))
             trial = self._rounded(here, self._bounded_minimum(here, gradient, damped))
             expected = -(trial - here) @ (gradient + curvature @ (trial - here) / 2)

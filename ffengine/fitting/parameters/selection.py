@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
@@ -64,16 +64,21 @@ class Selection(Parameters):
             raise FFEngineError("no parameter is free: the data depends on none of the chosen entries")
         return cls(model, {place: choice for place, choice in chosen.items() if place not in held})
 
-    def including(self, places: Iterable[Place], elements: set[str]) -> Selection:
-        """With these entries free too, as far as they can move."""
+    def including(self, values: Mapping[Place, float], elements: set[str]) -> Selection:
+        """With these entries free too, as far as they can move, and with bounds that take in these values."""
         chosen: dict[Place, tuple[Range, object]] = {
             (x.table, x.row, x.column): (x.range, x.variable) for x in self.entries
         }
-        for table, row, column in (place for place in places if place not in chosen):
-            span = self._model.ranges(table, row, elements)[self._model.loaded[table].columns[column]]
-            if isinstance(span, Range):
-                start = float(self._starts[table][row, column])
-                chosen[table, row, column] = _bounded(span, Free(), start, table), (table, row, column)
+        for place, value in values.items():
+            table, row, column = place
+            if place not in chosen:
+                span = self._model.ranges(table, row, elements)[self._model.loaded[table].columns[column]]
+                if isinstance(span, str):
+                    continue
+                chosen[place] = _bounded(span, Free(), float(self._starts[table][row, column]), table), place
+            span, tie = chosen[place]
+            if not span.lower - 1e-9 * span.scale <= value <= span.upper + 1e-9 * span.scale:
+                chosen[place] = replace(span, lower=min(span.lower, value), upper=max(span.upper, value)), tie
         return Selection(self._model, chosen)
 
     def _map(self, name: str) -> tuple[Tensor, Tensor, Tensor, Tensor]:

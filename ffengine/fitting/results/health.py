@@ -28,7 +28,7 @@ LARGEST_DRIFTS = {
     "formation": (0.3, 0.25),
     "phase": (0.25, 0.5),
 }
-_PER_ATOM = ("cohesive", "formation", "phase")
+REMOTE = 0.5  # eV per atom; a crystal that lies higher both before and after cannot form, and is not judged
 
 
 def check_fit(
@@ -37,7 +37,7 @@ def check_fit(
     """The training ``structures`` say which pairs of elements meet, and one of them starts a run."""
     known = check.elements_of(model)
     elements = sorted(known, key=lambda symbol: symbol not in involving)[: check.MOST_ELEMENTS]
-    after, before = (check.examine(each, elements, involving) for each in (model, start))
+    after, before = (check.examine(each, elements) for each in (model, start))
     examples = health.examples_of(structures)
     checks = [
         *health.check_dimers(model, health.pairs_in(examples)),
@@ -58,6 +58,8 @@ def check_drift(after: Findings, before: Findings, coverage: Coverage, model: Po
         for found, value in zip(after.properties, after.values, strict=True)
         if found.kind in LARGEST_DRIFTS and np.isfinite(starts.get(found.name, np.nan))
     ]
+    remote = {x.structures[0] for x, *values in judged if x.kind in ("formation", "phase") and min(values) > REMOTE}
+    judged = [each for each in judged if each[0].structures[0] not in remote]
     properties, faults = [found for found, _, _ in judged], []
     explanations = coverage.speaks_of(properties), coverage.implied_changes(model, properties)
     for (found, start, value), spoken, implied in zip(judged, *explanations, strict=True):
@@ -65,8 +67,6 @@ def check_drift(after: Findings, before: Findings, coverage: Coverage, model: Po
         drift = min(abs(value - start), abs(value - start - implied))
         if found.reference is not None:
             drift = min(drift, abs(value - found.reference) - abs(start - found.reference))
-        elif found.kind in _PER_ATOM and min(start, value) > 0.5:  # it cannot form, before or after
-            continue
         if not spoken and not drift <= absolute + share * abs(start):
             kind = KINDS[found.kind]
             change = f"{found.name} from {start / kind.size:.4g} to {value / kind.size:.4g} {kind.shown}"

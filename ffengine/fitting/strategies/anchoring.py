@@ -7,6 +7,7 @@ from functools import partial
 
 from ffengine.core.potential import Potential
 from ffengine.core.table_potential import TablePotential
+from ffengine.fitting.data.trainset import Trainset
 from ffengine.fitting.strategies.job import Job
 from ffengine.fitting.strategies.setup import MakeAnchor
 from ffengine.fitting.strategies.single import is_new
@@ -32,14 +33,14 @@ def anchor_for(model: Potential, job: Job, others: Sequence[Potential] = ()) -> 
     if isinstance(model, ReaxFF):
         whole = Sum(model, *(part for part in others if not is_new(part))) if others else model
         with ranks.alone():
-            held = _held_chemistry(model, involving).yielding_to(job.data.coverage, whole)
+            held = _held_chemistry(model, job).yielding_to(job.data.coverage, whole)
         return partial(Anchor, held=held, weight=weight) if held.properties else None
     fields = [part for part in others if isinstance(part, TablePotential)]
     if not isinstance(model, NeuralPotential) or not fields:
         return None
     elements = [x for x in model.elements or involving if x in (elements_of(fields[0]) or involving)]
     if isinstance(fields[0], ReaxFF):
-        molecules = _held_chemistry(fields[0], involving).structures
+        molecules = _held_chemistry(fields[0], job).structures
     else:
         molecules = rough_molecules(elements)
     molecules = [atoms for atoms in molecules if set(atoms.symbols) <= set(elements)]
@@ -48,12 +49,17 @@ def anchor_for(model: Potential, job: Job, others: Sequence[Potential] = ()) -> 
     return partial(NetworkAnchor, start=model if model.is_trained else None, molecules=molecules, weight=weight)
 
 
-def _held_chemistry(field: ReaxFF, involving: Sequence[str]) -> HeldChemistry:
+def _held_chemistry(field: ReaxFF, job: Job) -> HeldChemistry:
+    """Where general parameters may move, everything can change; otherwise, only what has an element of the data."""
+    shown = involving = job.data.training.elements
+    names_entries = job.config.free or any(isinstance(x, Trainset) and x.params for x in job.data.training.sets)
+    if job.data.is_broad or names_entries:
+        involving = elements_of(field)
     rows = [(name, table.keys) for name, table in field.loaded.items()]
-    key = repr(rows), field.is_nn, field.charge_model, field.charge_response, *field.fingerprint(), *involving
+    key = repr(rows), field.is_nn, field.charge_model, field.charge_response, *field.fingerprint(), *shown, *involving
     if key not in _held:
         if len(_held) >= REMEMBERED_FIELDS:
             del _held[next(iter(_held))]
         with ranks.alone():
-            _held[key] = HeldChemistry.of(on_cpu(field), elements_of(field), involving)
+            _held[key] = HeldChemistry.of(on_cpu(field), elements_of(field), involving, shown)
     return _held[key]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import torch
@@ -22,7 +22,7 @@ from ffengine.fitting.parameters.parameters import Parameters
 from ffengine.fitting.parameters.selection import Place
 from ffengine.fitting.parameters.weights import Weights
 from ffengine.fitting.strategies.setup import MakeAnchor, Setup
-from ffengine.fitting.targets.frame_errors import FrameErrors
+from ffengine.fitting.targets.frame_errors import FrameErrors, with_best_offsets
 from ffengine.fitting.targets.frames import FramesTarget
 from ffengine.fitting.targets.objective import Objective
 from ffengine.fitting.targets.residuals import Residuals
@@ -93,10 +93,10 @@ class NetworkSetup(Setup):
                 errors.warn_of_wrong_units()
             self._check_binding(errors)
 
-    def parameters(self, with_steps: bool = False) -> Parameters:
+    def parameters(self, as_format_1: bool = False) -> Parameters:
         return Weights(self.start, None if self._is_network else self._trainable)
 
-    def optimizer(self, make_anchor: MakeAnchor | None, moved: Iterable[Place] = ()) -> Optimizer:
+    def optimizer(self, make_anchor: MakeAnchor | None, moved: Mapping[Place, float]) -> Optimizer:
         config, parameters = self.config, self.parameters()
         assert isinstance(parameters, Weights)
         trial, walker = (copy.deepcopy(self.start).to(getattr(torch, config.neural.precision)) for _ in range(2))
@@ -111,6 +111,7 @@ class NetworkSetup(Setup):
             learning_rates(self.start, parameters.shapes, config),
             config.neural.batch_atoms,
             config.max_time,
+            before_round=None if self._is_network else self._renew_offsets,
         )
 
     def watched(self, model: Potential) -> dict[str, Residuals]:
@@ -128,6 +129,11 @@ class NetworkSetup(Setup):
             bonded = [frame.atoms for frame in self.data.training.frames.sample(2000) if not frame.outline.is_lone_atom]
             model.set_lone_atoms(free_atoms, LoneAtoms(bonded_reach(bonded)))
         return errors
+
+    def _renew_offsets(self, model: Potential) -> None:
+        """A network has biases that take up a change in the zero of energy, and another potential has none."""
+        if "training" in self.chunks:
+            with_best_offsets(model, {"training": FrameErrors.of(model, self.chunks["training"])}, self.baseline)
 
     def _held_offsets(self) -> dict[str, float]:
         return {} if self._is_network else self.config.offsets

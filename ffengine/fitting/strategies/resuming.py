@@ -32,7 +32,7 @@ def stored_model(setup: Setup, store: Store) -> Potential | None:
         flat[torch.from_numpy(stored.state["fit:places"])] = torch.from_numpy(stored.state["fit:values"]).to(flat)
         torch.nn.utils.vector_to_parameters(flat, model.parameters())
         return model
-    parameters = setup.parameters(with_steps=True)
+    parameters = setup.parameters(as_format_1=True)
     if stored.version == 1 and not store.is_stage:
         stored.require(*format_1.fingerprints(setup))
     if stored.state.get("x", np.zeros(0)).shape != parameters.start.shape:
@@ -43,11 +43,11 @@ def stored_model(setup: Setup, store: Store) -> Potential | None:
     return model
 
 
-def moved_entries(start: Potential, model: Potential | None) -> list[Place]:
+def moved_entries(start: Potential, model: Potential | None) -> dict[Place, float]:
     if not isinstance(start, TablePotential) or not isinstance(model, TablePotential):
-        return []
+        return {}
     moved = {name: torch.nonzero(model.tables[name] != values).tolist() for name, values in start.tables.items()}
-    return [(name, row, column) for name, places in moved.items() for row, column in places]
+    return {(name, *at): model.tables[name][tuple(at)].item() for name, places in moved.items() for at in places}
 
 
 def restore(optimizer: Optimizer, stored: Checkpoint, model: Potential, objective: str) -> State:

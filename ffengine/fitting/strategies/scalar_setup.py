@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 import numpy as np
 import torch
@@ -73,10 +73,10 @@ class ScalarSetup(Setup):
         model = self._working_copy(model, None)
         return {name: target.errors(model) for name, target in self.targets.items()}
 
-    def parameters(self, with_steps: bool = False) -> Parameters:
+    def parameters(self, as_format_1: bool = False) -> Parameters:
         return Weights(self.start)
 
-    def optimizer(self, make_anchor: MakeAnchor | None, moved: Iterable[Place] = ()) -> Optimizer:
+    def optimizer(self, make_anchor: MakeAnchor | None, moved: Mapping[Place, float]) -> Optimizer:
         """The rate falls to zero towards a step limit as it does towards a time limit."""
         config, parameters = self.config, Weights(self.start)
         return NetworkAdam(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 import joblib
 import numpy as np
@@ -20,6 +20,7 @@ from ffengine.fitting.data.references import References
 from ffengine.fitting.data.remainder import Remainder
 from ffengine.fitting.data.trainset import Trainset
 from ffengine.fitting.optimize.direct import Direct
+from ffengine.fitting.optimize.loosening import Loosening
 from ffengine.fitting.optimize.multistart import MultiStart
 from ffengine.fitting.optimize.optimizers import OPTIMIZERS, Optimizer
 from ffengine.fitting.parameters.parameters import Parameters
@@ -34,11 +35,18 @@ from ffengine.fitting.targets.properties import PropertyTarget
 from ffengine.fitting.targets.residuals import Residuals
 from ffengine.fitting.targets.target import Target
 from ffengine.parsers.errors import FFEngineError
-from ffengine.parsers.params import read_params, renumbered
+from ffengine.parsers.params import Parameter, read_params, renumbered
+from ffengine.reaxff import ReaxFF
 from ffengine.runs import ranks
 
 MAX_OFFSET_MISMATCH = 3.0  # eV per atom
+STATED_EVIDENCE = 50  # against the prior, the shortest table of stated values counts as this many residuals
 DEFAULT_STARTS, ENDLESS_STARTS = 12, 10_000  # for a trainset.in, without and with a time limit
+
+COMPENSATING = {
+    "atoms": ("p_ovun2", "p_ovun5"),
+    "bonds": ("de_sigma", "de_pi", "de_pipi", "p_be1", "p_ovun1", "p_bo1"),
+}
 
 MakeAnchor = Callable[[Potential], Target]  # for a copy of the model to work on
 
@@ -65,6 +73,7 @@ class Setup:
         self.remarks = model.remarks(structures) + [note for each in training.sets for note in each.left_out]
         self.targets: dict[str, Target] = {}
         self._training: list[Target] = []
+        self._influence: dict[str, np.ndarray] | None = None
         if data.frames:
             self._add_frames()
         elif isinstance(self.start, TablePotential):
@@ -95,8 +104,11 @@ class Setup:
                     "of lone atoms in eV, at the data's level of theory; leave them out to have them fitted."
                 )
 
-    def parameters(self, with_steps: bool = False) -> Parameters:
-        """What the data depends on, unless the settings or a params file say otherwise."""
+    def parameters(self, as_format_1: bool = False) -> Parameters:
+        """What the data depends on, unless the settings or a params file say otherwise.
+
+        A checkpoint of format 1 holds variables of the selection that its release made.
+        """
         model, config, elements = self.start, self.config, set(self.data.training.elements)
         if not isinstance(model, TablePotential):
             if config.free or config.fixed:
@@ -113,11 +125,17 @@ class Setup:
         if self._influence is None:
             found = [target.influence(self._rng) for target in self._training]
             self._influence = {name: np.sum([each[name] for each in found], axis=0) for name in model.tables}
-        return select(model, self._influence, elements, config.free, config.fixed, with_steps)
+        if as_format_1 or not (config.anchor and self.data.is_broad and isinstance(model, ReaxFF)):
+            return select(model, self._influence, elements, config.free, config.fixed, with_steps=as_format_1)
+        shown = select(model, self._influence, set(model.elements), config.free, config.fixed)
+        if isinstance(frames := self._training[0], FramesTarget):
+            frames.n_variables = len(shown)
+        if config.free:
+            return shown
+        influence = {name: np.maximum(values, _compensating(model, name)) for name, values in self._influence.items()}
+        return select(model, influence, set(model.elements), config.free, config.fixed)
 
-    _influence: dict[str, np.ndarray] | None = None
-
-    def optimizer(self, make_anchor: MakeAnchor | None, moved: Iterable[Place] = ()) -> Optimizer:
+    def optimizer(self, make_anchor: MakeAnchor | None, moved: Mapping[Place, float]) -> Optimizer:
         """``moved`` are entries that must be free, because an earlier run of this fit has changed them."""
         config, parameters = self.config, self.parameters()
         if isinstance(parameters, Selection):
@@ -127,9 +145,11 @@ class Setup:
         method = OPTIMIZERS[config.optimizer]
         if is_linear and config.optimizer == "lm" and self.labels == {"energy"} and not self.data.training.sets:
             method = Direct
-        local = method(objective, config.prior / objective.n_independent)
+        evidence = max(objective.n_independent, STATED_EVIDENCE if self.data.training.sets else 0)
+        local = method(objective, config.prior / evidence)
         if config.starts == 1 and not self._is_trainset_alone:
-            return local
+            is_rough = objective.anchor is not None and config.optimizer == "lm" and self.data.is_broad
+            return Loosening(local) if is_rough else local
         workers = config.workers or (ranks.size() if ranks.size() > 1 else joblib.cpu_count())
         return MultiStart(local, config.starts, workers)
 
@@ -192,7 +212,7 @@ class Setup:
             if part == "training":
                 self._training.append(self.targets[name])
 
-    def _read_params(self) -> list:
+    def _read_params(self) -> list[Parameter]:
         """With a params file, its bounds are the prior, as in other programs."""
         model, config = self.start, self.config
         paths = [x.params for x in self.data.training.sets if isinstance(x, Trainset) and x.params is not None]
@@ -208,3 +228,10 @@ class Setup:
             defaults["starts"] = DEFAULT_STARTS if config.max_time is None else ENDLESS_STARTS
         self.config = config.model_copy(update={x: v for x, v in defaults.items() if x not in config.model_fields_set})
         return listed
+
+
+def _compensating(model: TablePotential, table: str) -> np.ndarray:
+    """One for each entry that the anchor may use to undo what a change of shared parameters does to other bonds."""
+    loaded = model.loaded[table]
+    rows = ["X" not in key for key in loaded.keys]
+    return np.outer(rows, np.isin(loaded.columns, COMPENSATING.get(table, ()))) * (loaded.values != 0)

@@ -27,7 +27,8 @@ STRENGTH = 0.004  # a miss of one tolerance costs as much as this share of the d
 NETWORK_STRENGTH = 0.1  # of the mean squared miss
 SOFTENS_AT = 3.0  # tolerances
 NETWORK_TOLERANCE = 0.1  # eV, times the root of the number of heavy atoms
-RATTLES, RATTLE, STRAIN = 6, 0.04, 0.03  # copies of each structure; how far its atoms move, Å; and its cell
+RATTLES = np.linspace(0.02, 0.16, 15)  # Å: how far the atoms move, in each copy of a structure
+STRAIN = 0.03  # of a crystal's cell
 
 
 class Anchor(PropertyTarget):
@@ -64,7 +65,7 @@ class NetworkAnchor(Target):
         self._model, self._strength = model, weight * NETWORK_STRENGTH
         self._atoms = [Atoms(symbol) for symbol in model.elements]
         rng = np.random.default_rng(0)
-        self._frames = [*molecules, *(_shaken(atoms, rng) for _ in range(RATTLES) for atoms in molecules)]
+        self._frames = [*molecules, *(_shaken(atoms, width, rng) for width in RATTLES for atoms in molecules)]
         self._sizes = np.array([len(atoms) for atoms in self._frames])
         self._sigmas = NETWORK_TOLERANCE * np.sqrt([max((atoms.numbers > 1).sum(), 1) for atoms in self._frames])
         self._references = np.zeros(len(self._frames))
@@ -118,10 +119,10 @@ class NetworkAnchor(Target):
         return energies[: len(frames)] - to_tensor(counts, energies) @ energies[len(frames) :]
 
 
-def _shaken(atoms: Atoms, rng: np.random.Generator) -> Atoms:
+def _shaken(atoms: Atoms, width: float, rng: np.random.Generator) -> Atoms:
     """Its atoms move, and a cell is also squeezed or stretched."""
     atoms = scaled(atoms, 1 + STRAIN * rng.normal() if atoms.pbc.any() else 1.0)
-    atoms.positions += rng.normal(scale=RATTLE, size=(len(atoms), 3))
+    atoms.positions += rng.normal(scale=width, size=(len(atoms), 3))
     return atoms
 
 

@@ -68,6 +68,7 @@ class FramesTarget(Target):
         self._model, self._chunks, self._baseline = model, chunks, baseline
         self._round_frames = round_frames
         self._large_frames = bool(np.median(chunks.dataset.sizes[chunks.order]) >= LARGE_FRAME)
+        self.n_variables: int | None = None  # that the frames depend on, if not all
         self.n_parts = len(chunks.parts)
         self.n_residuals = chunks.n_residuals
         self.forget()
@@ -131,8 +132,9 @@ class FramesTarget(Target):
         known, start, pool = self._at(parameters, x), self._tensor(x), rng.normal(size=NOISE_POOL)
         gradient, curvature = torch.zeros_like(start), start.new_zeros(len(x), len(x))
         # Corrections pay where a Jacobian costs many backward passes; their graphs must fit in memory.
-        correctable = len(x) > MANY_VARIABLES and self.n_parts <= MOST_KEPT_CHUNKS and not self._large_frames
-        n_passes = max(2, -(-ROWS_PER_VARIABLE * len(x) // len(self._chunks.order)))
+        n_variables = self.n_variables or len(x)
+        correctable = n_variables > MANY_VARIABLES and self.n_parts <= MOST_KEPT_CHUNKS and not self._large_frames
+        n_passes = max(2, -(-ROWS_PER_VARIABLE * n_variables // len(self._chunks.order)))
         if self._large_frames and n_passes > MOST_PASSES:
             n_passes = 0
         graphs = []
@@ -162,12 +164,12 @@ class FramesTarget(Target):
             return to_array(ranks.total(ranks.checked(lambda: sum(own, torch.zeros_like(start)))))
 
         squares = self._total_curvature(ranks.joined(add_own_share), curvature)
+        total = to_array(ranks.total(gradient))
         if not n_passes:
-            squares += self._curvature_by_differences(parameters, x, rng)
+            live = np.flatnonzero(total) if n_variables < len(x) else np.arange(len(x))
+            squares[np.ix_(live, live)] += self._curvature_by_differences(parameters, x, live, rng)
         correctable = correctable and known.errors is not None
-        return Linearisation(
-            known.loss, to_array(ranks.total(gradient)), 2 * squares, slope_at if correctable else None
-        )
+        return Linearisation(known.loss, total, 2 * squares, slope_at if correctable else None)
 
     def mini_batches(
         self, parameters: Parameters, x: np.ndarray, n_atoms: int, rng: np.random.Generator
@@ -223,10 +225,12 @@ class FramesTarget(Target):
 
         return 2 * self._total_curvature(ranks.joined(add_own_share), curvature)
 
-    def _curvature_by_differences(self, parameters: Parameters, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def _curvature_by_differences(
+        self, parameters: Parameters, x: np.ndarray, live: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
         """A large frame has more rows than there are variables, so its Jacobian is cheaper column by column."""
         n_frames = len(self._chunks.order)
-        wanted = -(-ROWS_PER_VARIABLE * len(x) * n_frames // self.n_residuals)
+        wanted = -(-ROWS_PER_VARIABLE * len(live) * n_frames // self.n_residuals)
         chosen = [self._chunks.chunk(index, index + 1) for index in rng.permutation(n_frames)[:wanted]]
         steps = np.where(x + DIFFERENCE_STEP < parameters.upper, DIFFERENCE_STEP, -DIFFERENCE_STEP)
 
@@ -239,9 +243,9 @@ class FramesTarget(Target):
 
         def own_columns() -> list[np.ndarray]:
             here = rows(x)
-            return [rows(x + step) - here for step in np.diag(steps)[ranks.share(np.ones(len(x)))]]
+            return [rows(x + step) - here for step in np.diag(steps)[live[ranks.share(np.ones(len(live)))]]]
 
-        columns = np.array(ranks.joined(own_columns)) / steps[:, None]
+        columns = np.array(ranks.joined(own_columns)) / steps[live, None]
         return columns @ columns.T * n_frames / len(chosen)
 
     def _tensor(self, x: np.ndarray) -> Tensor:

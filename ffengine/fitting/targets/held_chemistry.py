@@ -22,13 +22,13 @@ from ffengine.properties.survey import Minima, values_where_possible
 from ffengine.reaxff.conventions import BOND_RANGE
 
 # Springs keep each molecule in its conformer, and so a few iterations find its energy to a hundredth of its tolerance.
-RELAXATION = Effort(tether=0.3, iterations=20, tolerance=0.02, negligible=0.01)
-MOST_ATOMS = 1300  # of all the molecules
+RELAXATION = Effort(tether=1.0, iterations=15, tolerance=0.02, negligible=0.01)
+MOST_ATOMS = 1800  # of all the molecules
 SHAPED_ATOMS = 6  # molecules with up to this many atoms have their shapes held
 STRETCHES = (0.8, 1.0, 1.12, 1.3, 1.7, 2.2)  # of a bond, times its length
 SCALES = (0.9, 0.95, 1.06, 1.15)  # of an element's own crystal, times its lattice
 # Tolerances, in the units of each kind.
-MOLECULE, PER_HEAVY_ATOM, CURVE, BOND, ANGLE, CRYSTAL, LATTICE = 0.1, 0.05, 0.3, 0.04, 6.0, 0.05, 0.015
+MOLECULE, PER_HEAVY_ATOM, CURVE, BOND, ANGLE, CRYSTAL, LATTICE = 0.06, 0.05, 0.3, 0.04, 6.0, 0.06, 0.015
 STEP = 1e-4  # eV
 SPOKEN_OF = 5.0  # times the tolerance
 OF_CURVE, OF_PHASE = 0.35, 0.12  # a point of a curve, or a phase, may move by this share of its height more
@@ -40,11 +40,13 @@ class HeldChemistry:
     starts: Minima  # each structure is given at its minimum, and this holds its inverse Hessian
 
     @classmethod
-    def of(cls, model: Potential, elements: Sequence[str], involving: Collection[str]) -> HeldChemistry:
-        """Only what contains one of the elements ``involving`` can change in a fit."""
+    def of(
+        cls, model: Potential, elements: Sequence[str], involving: Collection[str], shown: Collection[str]
+    ) -> HeldChemistry:
+        """What contains one of the elements ``involving``. Molecules of those ``shown`` by the data come first."""
         pairs = evaluable_pairs(model, elements)
         phases = find_phases(model, pairs, involving, primitive=True)
-        species = dict(_molecules(elements, involving, pairs))
+        species = dict(_molecules(elements, involving, shown, pairs))
         given = [*species.values(), *phases.crystals.values(), *phases.elements.values()]
         relaxed, starts = _relaxed(model, list(dict.fromkeys(given)))
         phases = Phases(
@@ -88,12 +90,12 @@ def rough_molecules(elements: Sequence[str]) -> list[Atoms]:
 
 
 def _molecules(
-    elements: Sequence[str], involving: Collection[str], pairs: Collection[Pair]
+    elements: Sequence[str], involving: Collection[str], shown: Collection[str], pairs: Collection[Pair]
 ) -> Iterator[tuple[Species, Structure]]:
     """Those of the data's elements come first, and then the simplest with others, while there is room."""
 
     def rank(species: Species) -> tuple[int, int]:
-        others = len(species.elements - {*involving})
+        others = len(species.elements - {*shown})
         return (0, 0) if not others or len(species.symbols) <= 2 else (others, len(species.symbols))
 
     room = MOST_ATOMS
@@ -176,7 +178,8 @@ def _with_tolerances(properties: list[Property]) -> list[Property]:
     for found in properties:
         reference = found.reference or 0.0
         if found.kind == "relative":
-            found = replace(found, tolerance=CURVE + OF_CURVE * abs(reference))
+            is_per_atom = found.structures[0].atoms.pbc.any()
+            found = replace(found, tolerance=(CRYSTAL / 2 if is_per_atom else CURVE) + OF_CURVE * abs(reference))
         elif found.kind == "energy":
             found = replace(found, tolerance=STEP + abs(reference) / 2)
         elif found.kind in ("cohesive", "formation", "phase"):

@@ -25,6 +25,8 @@ from ffengine.simulate.working import snapshot, working_copy
 
 TORSIONS = "torsion_opls"
 ROUNDS = 2  # of relaxing with the new torsions and fitting again
+MOST_EXTRA_ROUNDS = 6
+NEGLIGIBLE = 0.002 * KCAL_PER_MOL
 PRIOR_WIDTHS = np.array([2.0, 2.0, 1.0, 0.5]) * KCAL_PER_MOL  # of the changes of V1 to V4
 NOISE = 0.25 * KCAL_PER_MOL  # of a point near the minimum
 HALF_WEIGHT = 10 * KCAL_PER_MOL  # the height at which a point counts half
@@ -67,10 +69,18 @@ def relaxed(model: OPLS, scan: Scan, held: Sequence[Sequence[int]]) -> Scan:
     return Scan(scan.indices, scan.values, frames)
 
 
-def fit_torsions(model: OPLS, rotors: Mapping[frozenset[int], Rotor], scans: Sequence[Scan]) -> list[Scan]:
+def profile_error(own: Scan, teacher: Scan) -> float:
+    """The RMSE less the mean difference, eV."""
+    return float(np.std(own.energies - teacher.energies))
+
+
+def fit_torsions(
+    model: OPLS, rotors: Mapping[frozenset[int], Rotor], scans: Sequence[Scan], before: Sequence[Scan]
+) -> list[Scan]:
     """Change the model's torsions about these bonds until its relaxed profiles are the teacher's, and return them.
 
     The energy of a relaxed frame is linear in the torsions to first order, so each round is one ridge regression.
+    A profile that is worse than it was ``before`` gets more weight in further rounds, evenly over its points.
     """
     ((assignment, (index,)),) = model.typer(scans[0].frames[0]).groups
     turned = [term for term in assignment.torsions if frozenset(term.atoms[1:3]) in rotors]
@@ -78,24 +88,30 @@ def fit_torsions(model: OPLS, rotors: Mapping[frozenset[int], Rotor], scans: Seq
     chains, table = torch.as_tensor(index[np.array([term.atoms for term in turned])].T), model.tables[TORSIONS]
     start, widths = table[rows].numpy().copy(), np.tile(PRIOR_WIDTHS, len(rows))
 
-    def equations(frames: list[Atoms], target: Scan, weight: float) -> tuple[np.ndarray, np.ndarray]:
+    def equations(frames: list[Atoms], target: Scan, weight: float, more: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
         basis = np.array([np.eye(len(rows))[which].T @ _unit_energies(atoms, chains) for atoms in frames])
         basis = basis.reshape(len(frames), -1)
         before = model.evaluate(frames, forces=False)["energy"].numpy() - basis @ (table[rows].numpy() - start).ravel()
-        weights = weight / (1 + (target.energies / HALF_WEIGHT) ** 2)
+        weights = weight / (1 + (target.energies / HALF_WEIGHT) ** 2) + more
         both = np.column_stack([basis, target.energies - before])
         both = (both - np.average(both, axis=0, weights=weights)) * np.sqrt(weights)[:, None] / NOISE
         return both[:, :-1], both[:, -1]
 
-    own = list(scans)
-    for _ in range(ROUNDS + 1):
-        blocks = [equations(mine.frames, scan, 1.0) for mine, scan in zip(own, scans, strict=True)]
+    own, extra = list(scans), np.zeros(len(scans))
+    allowed = np.array(list(map(profile_error, before, scans))) + NEGLIGIBLE
+    for number in range(ROUNDS + 1 + MOST_EXTRA_ROUNDS):
+        blocks = [equations(mine.frames, scan, 1.0, more) for mine, scan, more in zip(own, scans, extra, strict=True)]
         blocks += [equations(scan.frames, scan, UNRELAXED) for scan in scans]
         matrix, wanted = (np.concatenate(side) for side in zip(*blocks, strict=True))
         change = np.linalg.solve(matrix.T @ matrix + np.diag(widths**-2.0), matrix.T @ wanted)
         with torch.no_grad():
             table[rows] = torch.from_numpy(start + change.reshape(start.shape))
         own = [relaxed(model, scan, held_dihedrals(rotors)) for scan in scans]
+        if number >= ROUNDS:
+            worse = np.array(list(map(profile_error, own, scans))) > allowed
+            if not worse.any():
+                break
+            extra[worse] = np.maximum(4 * extra[worse], 3)
     return own
 
 

@@ -16,6 +16,7 @@ from ase import Atoms
 
 from ffengine.engines.opls import ENGINES
 from ffengine.fitting.strategies.parameterize.lessons import Lessons
+from ffengine.fitting.strategies.parameterize.refitting import profile_error
 from ffengine.opls import OPLS
 from ffengine.opls.extension import overlay_files
 from ffengine.opls.lookup import KCAL_PER_MOL
@@ -47,7 +48,7 @@ class Profile:
     def errors(self) -> dict[str, float]:
         """RMSE against the teacher in kcal/mol, less the mean difference."""
         scans = {"before": self.before, "after": self.after}
-        return {name: float(np.std(own.energies - self.teacher.energies) / KCAL_PER_MOL) for name, own in scans.items()}
+        return {name: profile_error(own, self.teacher) / KCAL_PER_MOL for name, own in scans.items()}
 
 
 @dataclass(frozen=True)

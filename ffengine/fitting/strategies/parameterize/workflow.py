@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
+import warnings
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from ffengine.loading import load
 from ffengine.opls import OPLS
 from ffengine.opls.reading import embedded
 from ffengine.opls.specific import with_molecules
-from ffengine.parsers.errors import FFEngineError
+from ffengine.parsers.errors import FFEngineError, FFEngineWarning
 from ffengine.simulate import relax
 from ffengine.simulate.working import Model
 
@@ -72,8 +73,17 @@ def parameterize(
     if free := refitting.own_rows(start, atoms, rotors):
         fitted = refitting.fit_to_forces(start, free, taught.bent).model
         fitted.provenance = start.provenance
-    after = refitting.fit_torsions(fitted, rotors, taught.scans) if rotors else []
+    after = refitting.fit_torsions(fitted, rotors, taught.scans, before) if rotors else []
     profiles = list(map(Profile, taught.scans, before, after))
+    for profile in profiles:
+        errors = profile.errors()
+        if errors["after"] > errors["before"] + 0.01:
+            warnings.warn(
+                f"{profile.teacher.label} fits the teacher worse than before, by {errors['after']:.2f} kcal/mol "
+                f"against {errors['before']:.2f}. Its profile is not one that a torsion can mend; see the report.",
+                FFEngineWarning,
+                stacklevel=2,
+            )
     result = Parameterization(fitted.settled(), base, name, taught, profiles, tables, time.monotonic() - began)
     if out is not None:
         result.save(out, overwrite)
