@@ -24,7 +24,7 @@ def fits(folder):
         "adam": lambda: fit(FIELD, data, free=BONDS, optimizer="adam", anchor=0, max_steps=1),
         "one frame": lambda: fit(FIELD, data[:1], free=BONDS, optimizer="lbfgs", max_steps=2),
         "starts": lambda: fit(FIELD, data, free=BONDS, starts=3, workers=2, anchor=0, max_steps=2),
-        "training set": lambda: fit(FIELD, folder / "trainset.in", free=BONDS, starts=1, max_steps=1),
+        "training set": lambda: fit(FIELD, folder / "trainset.in", free=BONDS, starts=1, anchor=0, max_steps=1),
         "mixed": lambda: fit(FIELD, [data, folder / "trainset.in"], free=BONDS, anchor=0, max_steps=1),
         "sum": lambda: fit(f"{FIELD}+ani", data, free=BONDS, neural=TINY, max_steps=1, rounds=1),
     }

@@ -65,7 +65,7 @@ def test_damaged_and_foreign_files(tmp_path):
     for content, message in [
         (data[:-9], "is damaged or not a safetensors file"),
         (safetensors.torch.save(tensors), "was not saved by ffengine"),
-        (data.replace(b'format_version\\":1', b'format_version\\":2'), "format version 2, from a newer ffengine"),
+        (data.replace(b'format_version\\":1', b'format_version\\":9'), "format version 9, from a newer ffengine"),
         (data.replace(b"config", b"konfig"), "configuration is damaged"),
         (data.replace(b"networks.0.weights.1", b"networks.0.weights.7"), "missing: networks.0.weights.1; extra"),
         (safetensors.torch.save(tensors | {"offsets": tensors["offsets"] / 0}, header), "not finite: offsets"),

@@ -19,6 +19,7 @@ from ffengine.properties.survey import on_cpu, values_where_possible
 
 SAMPLED_ATOMS = 50_000
 MOST_SPECIES = 1500  # the rarest beyond this count as not shown
+MOST_ALIKE, MOST_BREADTH = 250, 8  # frames of the same species that count, and sets of them
 FEWEST_FRAMES = 3  # of one composition; a molecule can seem to break in one frame by chance
 # eV: how far a starting field's bond may be off, how far it must be to count, and the least noise of an energy.
 BOND_ERROR, CLEAR_ERROR, LEAST_NOISE = 0.8, 0.5, 0.05
@@ -33,6 +34,7 @@ class Coverage:
         sample = list(frames[[place % stride == 0 or x.is_lone_atom for place, x in enumerate(frames.outlines)]])
         found, known = compositions([frame.atoms for frame in sample]), compositions_of(properties)
         self._species = {species for each in (*found, *known.values()) for species in each.species}
+        self._n_alike = [stride * n for n in Counter(frozenset(each.species) for each in found).values()]
         self._frames = [
             (x, own) for x, own in zip(sample, found, strict=True) if "energy" in x.outline.labels and not x.zero
         ]
@@ -53,6 +55,14 @@ class Coverage:
         self._span = np.zeros((len(self._columns), 0))
         if distinct and self._columns:
             self._span = scipy.linalg.orth(as_matrix([x.species for x in distinct.values()], self._columns).T)
+
+    @property
+    def breadth(self) -> float:
+        """How many times the evidence of frames of one molecule or solid the data holds.
+
+        A force field's errors are systematic, so more frames of the same species soon add nothing.
+        """
+        return float(np.clip(np.minimum(self._n_alike, MOST_ALIKE).sum() / MOST_ALIKE, 1, MOST_BREADTH))
 
     def speaks_of(self, properties: Sequence[Property]) -> np.ndarray:
         known, columns, spoken = compositions_of(properties), set(self._columns), []
@@ -110,9 +120,8 @@ class Coverage:
                 rows.append(own)
                 misses.append(float(np.median(values)))
                 noise.append(float(np.std(values)) + LEAST_NOISE * sum(own.elements.values()))
-        found_values = values_where_possible(on_cpu(start), [found for found, _ in self._sums], Effort(iterations=50))[
-            0
-        ]
+        sums = [found for found, _ in self._sums]
+        found_values = values_where_possible(on_cpu(start), sums, Effort(iterations=50))[0]
         for (found, own), value in zip(self._sums, found_values, strict=True):
             if np.isfinite(value):
                 rows.append(own)

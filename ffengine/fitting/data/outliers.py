@@ -103,6 +103,7 @@ def wrong_forces(evidence: Evidence) -> list[int]:
     if evidence.pairs is None:
         return []
     found: list[int] = []
+    largest_ratio = 8 if evidence.model is None else 5  # a pair model is too soft for a squeezed bond
     for places in evidence.alike(np.flatnonzero(np.isfinite(evidence.force_size))):
         if len(places) < FEWEST_FRAMES:
             continue
@@ -112,7 +113,7 @@ def wrong_forces(evidence: Evidence) -> list[int]:
             errors = np.sqrt(np.maximum(reference - 2 * both + predicted, 0))
             suspect &= errors**2 > 0.6 * np.maximum(reference, predicted)
             ratios = np.sqrt((reference + 1e-12) / (predicted + 1e-12))
-            suspect &= (both < 0.7 * np.sqrt(reference * predicted)) | (ratios > 5) | (ratios < 1 / 30)
+            suspect &= (both < 0.7 * np.sqrt(reference * predicted)) | (ratios > largest_ratio) | (ratios < 1 / 30)
         typical = np.median(errors)
         suspect &= errors > max(WRONG_FORCES * typical, 0.3)
         size = np.median(evidence.force_size[places])

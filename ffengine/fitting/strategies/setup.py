@@ -20,7 +20,6 @@ from ffengine.fitting.data.references import References
 from ffengine.fitting.data.remainder import Remainder
 from ffengine.fitting.data.trainset import Trainset
 from ffengine.fitting.optimize.direct import Direct
-from ffengine.fitting.optimize.loosening import Loosening
 from ffengine.fitting.optimize.multistart import MultiStart
 from ffengine.fitting.optimize.optimizers import OPTIMIZERS, Optimizer
 from ffengine.fitting.parameters.parameters import Parameters
@@ -148,8 +147,7 @@ class Setup:
         evidence = max(objective.n_independent, STATED_EVIDENCE if self.data.training.sets else 0)
         local = method(objective, config.prior / evidence)
         if config.starts == 1 and not self._is_trainset_alone:
-            is_rough = objective.anchor is not None and config.optimizer == "lm" and self.data.is_broad
-            return Loosening(local) if is_rough else local
+            return local
         workers = config.workers or (ranks.size() if ranks.size() > 1 else joblib.cpu_count())
         return MultiStart(local, config.starts, workers)
 

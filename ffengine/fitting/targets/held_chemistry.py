@@ -24,7 +24,7 @@ from ffengine.reaxff.conventions import BOND_RANGE
 # Springs keep each molecule in its conformer, and so a few iterations find its energy to a hundredth of its tolerance.
 RELAXATION = Effort(tether=1.0, iterations=15, tolerance=0.02, negligible=0.01)
 MOST_ATOMS = 1800  # of all the molecules
-SHAPED_ATOMS = 6  # molecules with up to this many atoms have their shapes held
+SHAPED_ATOMS = 6  # molecules with up to this many atoms have their shapes held, as do chains such as propane
 STRETCHES = (0.8, 1.0, 1.12, 1.3, 1.7, 2.2)  # of a bond, times its length
 SCALES = (0.9, 0.95, 1.06, 1.15)  # of an element's own crystal, times its lattice
 # Tolerances, in the units of each kind.
@@ -66,11 +66,12 @@ class HeldChemistry:
     def yielding_to(self, coverage: Coverage, start: Potential) -> HeldChemistry:
         """Where the data speaks, the data wins: references move as it implies, and what it shows is held loosely."""
         spoken_of, changes = coverage.speaks_of(self.properties), coverage.implied_changes(start, self.properties)
+        widening = np.sqrt(coverage.breadth)
         properties = [
             replace(
                 x,
                 reference=x.reference + change,
-                tolerance=np.hypot(x.sigma * (SPOKEN_OF if spoken else 1), change / 4),
+                tolerance=np.hypot(x.sigma * (SPOKEN_OF if spoken else widening), change / 4),
             )
             for x, spoken, change in zip(self.properties, spoken_of, changes, strict=True)
         ]
@@ -122,7 +123,8 @@ def _relaxed(model: Potential, given: list[Structure]) -> tuple[dict[Structure, 
 def _of_molecule(species: Species, structure: Structure) -> Iterator[Property]:
     n_heavy = len(species.symbols)
     yield replace(molecules.atomisation(structure), tolerance=MOLECULE + PER_HEAVY_ATOM * (n_heavy - 1))
-    if len(structure.atoms) <= SHAPED_ATOMS:
+    is_chain = n_heavy == 3 and species.is_saturated and [order for *_, order in species.bonds] == [1, 1]
+    if len(structure.atoms) <= SHAPED_ATOMS or is_chain:
         for found in molecules.shape(structure, distinct=True):
             yield replace(found, tolerance=BOND if found.kind == "distance" else ANGLE)
     if n_heavy <= 2 and (species.is_saturated or species.n_atoms == 2):

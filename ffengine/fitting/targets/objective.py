@@ -24,24 +24,14 @@ class Objective:
     loss, which for one target and no anchor is that target's own.
     """
 
-    def __init__(
-        self,
-        parameters: Parameters,
-        targets: Sequence[Target],
-        anchor: Target | None = None,
-        anchor_weight: float = 1.0,
-    ):
+    def __init__(self, parameters: Parameters, targets: Sequence[Target], anchor: Target | None = None):
         self.parameters, self.targets, self.anchor = parameters, targets, anchor
-        self._anchor_weight = anchor_weight
         self._all = list(targets) if anchor is None else [*targets, anchor]
         self._floors = np.array([target.negligible_loss if len(self._all) > 1 else 0.0 for target in targets])
         self.n_parts = targets[0].n_parts
         self.most_smoothing = max(target.most_smoothing for target in targets)
         self.n_independent = min(sum(target.n_residuals for target in targets), MOST_INDEPENDENT)
         self._data_losses: dict[float, float] = {}
-
-    def with_anchor_weight(self, weight: float) -> Objective:
-        return Objective(self.parameters, self.targets, self.anchor, weight)
 
     def forget(self, smoothing: int = 0) -> None:
         for target in self._all:
@@ -100,11 +90,11 @@ class Objective:
         if len(losses) == 1:
             return losses[0], np.ones(1)
         own = np.maximum(self._floors + losses[: len(self.targets)], 1e-100)
-        loss = float(own.prod() * np.exp(min(self._anchor_weight * sum(losses[len(own) :]), 300)))
+        loss = float(own.prod() * np.exp(min(sum(losses[len(own) :]), 300)))
         if len(self._data_losses) >= REMEMBERED_POINTS:
             del self._data_losses[next(iter(self._data_losses))]
         self._data_losses[loss] = sum(losses[: len(own)])
-        return loss, loss * np.concatenate([1 / own, np.full(len(losses) - len(own), self._anchor_weight)])
+        return loss, loss * np.concatenate([1 / own, np.ones(len(losses) - len(own))])
 
 
 def _weighted_sum(batches: Sequence[MiniBatch], factors: np.ndarray, model: Potential) -> Iterator[tuple[str, Tensor]]:
