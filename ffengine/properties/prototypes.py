@@ -17,7 +17,7 @@ from ffengine.properties.relaxation import Effort
 from ffengine.properties.structure import BASE_AND_HEIGHT, VOLUME, Structure
 from ffengine.properties.survey import values_where_possible
 
-BOND_FACTORS = np.linspace(0.82, 1.3, 7)  # times the sum of covalent radii
+BOND_FACTORS = np.linspace(0.82, 1.3, 17)  # times the sum of covalent radii; ReaxFF has narrow wells side by side
 
 
 class Prototype(NamedTuple):

@@ -11,6 +11,7 @@ import pytest
 import ffengine
 from ffengine.cli import main
 from ffengine.cli.fitting import DEMO_STEPS
+from ffengine.fitting.results.health import check_dimers
 from ffengine.properties import health
 from tests.fitting.samples import TINY, W4_11, atomisation_energy, fit, free_fit
 from tests.structures import labelled_by, rattled
@@ -128,3 +129,12 @@ def test_a_field_with_networks_is_anchored():
 def test_the_network_beside_opls_is_fitted_with_its_anchor():
     data = frames("ethanol/train.extxyz", 40)
     assert force_gain(fit("oplsaa+ani", data, max_steps=2, rounds=1, neural=TINY)) > 1.5
+
+
+def test_a_fault_of_the_starting_field_is_named_but_does_not_fail_the_fit():
+    field = ffengine.load("CHNO_RDX_2003")
+    assert not health.check_dimers(field, [frozenset("N")])[1].passed
+    assert check_dimers(field, field, [frozenset("N")])[1][1:] == (
+        True,
+        "no minimum for close pairs of: N-N; as before the fit",
+    )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from ase import Atoms
@@ -14,6 +14,7 @@ from ffengine.properties import check, health
 from ffengine.properties.check import Findings
 from ffengine.properties.check_result import CheckResult
 from ffengine.properties.health import Check
+from ffengine.properties.phases import Pair
 from ffengine.properties.property import KINDS
 
 KELVIN = 500.0
@@ -40,13 +41,22 @@ def check_fit(
     after, before = (check.examine(each, elements) for each in (model, start))
     examples = health.examples_of(structures)
     checks = [
-        *health.check_dimers(model, health.pairs_in(examples)),
+        *check_dimers(model, start, health.pairs_in(examples)),
         check_dynamics(model, examples),
         check_drift(after, before, coverage, start),
         *check.check_jumps(after, before),
         *check.check_runs(after, before),
     ]
     return check.side_by_side(after, before, checks)
+
+
+def check_dimers(model: Potential, start: Potential, pairs: Collection[Pair]) -> list[Check]:
+    """A fault that the starting model has in just the same way is named, but is not the fit's."""
+    checks = health.check_dimers(model, pairs)
+    if all(each.passed for each in checks):
+        return checks
+    inherited = [each for each in health.check_dimers(start, pairs) if not each.passed]
+    return [Check(x.name, True, f"{x.detail}; as before the fit") if x in inherited else x for x in checks]
 
 
 def check_drift(after: Findings, before: Findings, coverage: Coverage, model: Potential) -> Check:

@@ -26,12 +26,12 @@ RELAXATION = Effort(tether=1.0, iterations=15, tolerance=0.02, negligible=0.01)
 MOST_ATOMS = 1800  # of all the molecules
 SHAPED_ATOMS = 6  # molecules with up to this many atoms have their shapes held, as do chains such as propane
 STRETCHES = (0.8, 1.0, 1.12, 1.3, 1.7, 2.2)  # of a bond, times its length
-SCALES = (0.9, 0.95, 1.06, 1.15)  # of an element's own crystal, times its lattice
+SCALES = (0.9, 0.95, 1.05, 1.09, 1.15)  # of an element's own crystal, times its lattice
 # Tolerances, in the units of each kind.
 MOLECULE, PER_HEAVY_ATOM, CURVE, BOND, ANGLE, CRYSTAL, LATTICE = 0.06, 0.05, 0.3, 0.04, 6.0, 0.06, 0.015
 STEP = 1e-4  # eV
 SPOKEN_OF = 5.0  # times the tolerance
-OF_CURVE, OF_PHASE = 0.35, 0.12  # a point of a curve, or a phase, may move by this share of its height more
+OF_CURVE, OF_PHASE = 0.35, 0.12  # a point of a curve, or a crystal, may move by this share of its height more
 
 
 @dataclass(frozen=True)
@@ -180,8 +180,8 @@ def _with_tolerances(properties: list[Property]) -> list[Property]:
     for found in properties:
         reference = found.reference or 0.0
         if found.kind == "relative":
-            is_per_atom = found.structures[0].atoms.pbc.any()
-            found = replace(found, tolerance=(CRYSTAL / 2 if is_per_atom else CURVE) + OF_CURVE * abs(reference))
+            least, share = (CRYSTAL / 2, OF_PHASE) if found.structures[0].atoms.pbc.any() else (CURVE, OF_CURVE)
+            found = replace(found, tolerance=least + share * abs(reference))
         elif found.kind == "energy":
             found = replace(found, tolerance=STEP + abs(reference) / 2)
         elif found.kind in ("cohesive", "formation", "phase"):
