@@ -12,6 +12,7 @@ from ffengine.opls import OPLS
 from ffengine.opls.specific import with_molecules
 from tests.hybrid.samples import network
 from tests.opls.samples import KCAL, conformer, energy, model
+from tests.support import shared
 
 
 @pytest.mark.parametrize(
@@ -64,3 +65,11 @@ def test_a_teacher_with_known_parameters_is_recovered(tmp_path):
 def test_refusals(smiles, teacher, message):
     with pytest.raises(FFEngineError, match=message):
         ffengine.parameterize(smiles, teacher(), model=model())
+
+
+def test_no_torsion_of_linezolid_ends_worse():
+    teacher = ffengine.load(shared("golden/ani/ani-2x_8x.info"))
+    result = ffengine.parameterize("CC(=O)NC[C@H]1CN(c2ccc(N3CCOCC3)c(F)c2)C(=O)O1", teacher, progress=False)
+    errors = [profile.errors() for profile in result.profiles]
+    print(errors)
+    assert [each["after"] < each["before"] for each in errors] == [True] * 6

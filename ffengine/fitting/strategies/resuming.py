@@ -47,7 +47,11 @@ def moved_entries(start: Potential, model: Potential | None) -> dict[Place, floa
     if not isinstance(start, TablePotential) or not isinstance(model, TablePotential):
         return {}
     moved = {name: torch.nonzero(model.tables[name] != values).tolist() for name, values in start.tables.items()}
-    return {(name, *at): model.tables[name][tuple(at)].item() for name, places in moved.items() for at in places}
+    return {
+        (name, row, column): model.tables[name][row, column].item()
+        for name, places in moved.items()
+        for row, column in places
+    }
 
 
 def restore(optimizer: Optimizer, stored: Checkpoint, model: Potential, objective: str) -> State:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -26,6 +26,7 @@ from ffengine.simulate.working import snapshot, working_copy
 TORSIONS = "torsion_opls"
 ROUNDS = 2  # of relaxing with the new torsions and fitting again
 MOST_EXTRA_ROUNDS = 6
+EXCESS_WEIGHT = 100.0
 NEGLIGIBLE = 0.002 * KCAL_PER_MOL
 PRIOR_WIDTHS = np.array([2.0, 2.0, 1.0, 0.5]) * KCAL_PER_MOL  # of the changes of V1 to V4
 NOISE = 0.25 * KCAL_PER_MOL  # of a point near the minimum
@@ -74,6 +75,16 @@ def profile_error(own: Scan, teacher: Scan) -> float:
     return float(np.std(own.energies - teacher.energies))
 
 
+class _Round(NamedTuple):
+    values: np.ndarray  # of the torsions
+    profiles: list[Scan]
+    errors: np.ndarray
+    excess: np.ndarray  # of each error, over what it was before the fit
+
+    def cost(self) -> float:
+        return float(self.errors.sum() + EXCESS_WEIGHT * self.excess.sum())
+
+
 def fit_torsions(
     model: OPLS, rotors: Mapping[frozenset[int], Rotor], scans: Sequence[Scan], before: Sequence[Scan]
 ) -> list[Scan]:
@@ -81,6 +92,7 @@ def fit_torsions(
 
     The energy of a relaxed frame is linear in the torsions to first order, so each round is one ridge regression.
     A profile that is worse than it was ``before`` gets more weight in further rounds, evenly over its points.
+    Relaxed frames can then jump to other conformers, so those rounds start from the best so far, and may be refused.
     """
     ((assignment, (index,)),) = model.typer(scans[0].frames[0]).groups
     turned = [term for term in assignment.torsions if frozenset(term.atoms[1:3]) in rotors]
@@ -97,22 +109,41 @@ def fit_torsions(
         both = (both - np.average(both, axis=0, weights=weights)) * np.sqrt(weights)[:, None] / NOISE
         return both[:, :-1], both[:, -1]
 
-    own, extra = list(scans), np.zeros(len(scans))
-    allowed = np.array(list(map(profile_error, before, scans))) + NEGLIGIBLE
-    for number in range(ROUNDS + 1 + MOST_EXTRA_ROUNDS):
+    def regressed(own: Sequence[Scan], extra: np.ndarray) -> np.ndarray:
+        """At fixed geometries the energy is exactly linear in the torsions, whatever their present values."""
         blocks = [equations(mine.frames, scan, 1.0, more) for mine, scan, more in zip(own, scans, extra, strict=True)]
         blocks += [equations(scan.frames, scan, UNRELAXED) for scan in scans]
         matrix, wanted = (np.concatenate(side) for side in zip(*blocks, strict=True))
         change = np.linalg.solve(matrix.T @ matrix + np.diag(widths**-2.0), matrix.T @ wanted)
+        return start + change.reshape(start.shape)
+
+    def tried(values: np.ndarray) -> _Round:
         with torch.no_grad():
-            table[rows] = torch.from_numpy(start + change.reshape(start.shape))
+            table[rows] = torch.from_numpy(values)
         own = [relaxed(model, scan, held_dihedrals(rotors)) for scan in scans]
-        if number >= ROUNDS:
-            worse = np.array(list(map(profile_error, own, scans))) > allowed
-            if not worse.any():
+        errors = np.array(list(map(profile_error, own, scans)))
+        return _Round(values, own, errors, np.maximum(errors - allowed, 0))
+
+    extra, allowed = np.zeros(len(scans)), np.array(list(map(profile_error, before, scans))) + NEGLIGIBLE
+    rounds = [tried(regressed(scans, extra))]
+    for _ in range(ROUNDS):
+        rounds.append(tried(regressed(rounds[-1].profiles, extra)))
+    best, step = rounds[-1], 1.0
+    if best.excess.any():
+        best = min([*rounds, tried(start)], key=_Round.cost)
+        extra[rounds[-1].excess > 0] = 3
+        for _ in range(MOST_EXTRA_ROUNDS):
+            latest = tried(best.values + step * (regressed(best.profiles, extra) - best.values))
+            extra[latest.excess > 0] = np.maximum(4 * extra[latest.excess > 0], 3)
+            if latest.cost() >= best.cost():
+                step /= 2
+                continue
+            best = latest
+            if not best.excess.any() and step == 1:
                 break
-            extra[worse] = np.maximum(4 * extra[worse], 3)
-    return own
+    with torch.no_grad():
+        table[rows] = torch.from_numpy(best.values)
+    return best.profiles
 
 
 def _unit_energies(atoms: Atoms, chains: torch.Tensor) -> np.ndarray:
