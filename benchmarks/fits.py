@@ -94,7 +94,7 @@ def main() -> bool:
         print(name, flush=True)
         if arguments.optimizers:
             for optimizer in ("lm", "lbfgs", "adam"):
-                fitted(data, optimizer=optimizer, max_time=20)
+                fitted(data, optimizer=optimizer, max_time=20, anchor=0)
             continue
         model = fitted(data, max_time=max_time)
         met &= stays_sane(model, build() if build else data[0].atoms, kelvin, reactive, arguments.picoseconds)

@@ -79,6 +79,7 @@ class LevenbergMarquardt(Optimizer):
 
     FIRST_DAMPING = 0.1
     FIRST_TOLERANCE = 0.05  # relative to the loss
+    BLOCKED_DAMPING, LEAP_TOLERANCE = 1.0, 0.2
     IDLE_STEPS = 4
     CORRECTIONS = 3
 
@@ -114,6 +115,10 @@ class LevenbergMarquardt(Optimizer):
                     state["x"], best, idle = trial, trial_loss, 0 if record > tolerance / 20 else idle
                 break
             damping = max(4 * damping, 1e-5)
+        is_blocked = damping > self.BLOCKED_DAMPING and tolerance == self.FIRST_TOLERANCE
+        if is_blocked and self.problem.anchor is not None:
+            # A held molecule that falls into another minimum makes a higher ledge than a frame does.
+            damping, tolerance, idle = self.FIRST_DAMPING, self.LEAP_TOLERANCE, 0
         if idle >= self.IDLE_STEPS:
             state["walker"], tolerance, idle = self.x, tolerance / 4, 0
         state.update(scalars=np.array([np.clip(damping, 1e-9, 1e3), tolerance, idle]), loss=np.array(best))
