@@ -18,6 +18,7 @@ SMALLEST_GAP = 0.15  # eV, times the root of the number of atoms
 BEYOND_BONDING, BEYOND_MODEL = 10.0, 3.0
 SOFTEST_SPRINGS = 0.15  # eV per atom that forces of 1 eV/Å can stand for
 CROWDED = 0.75  # times the sum of covalent radii; atoms that are closer can have any energy
+SQUEEZED = 0.8  # in the same unit; inside this, a pair model alone is too soft to judge forces by
 WRONG_FORCES = 3.5  # times the median error
 COMPETENT = 0.3  # the pair model's median error, over the median force, at which it can judge alone
 MOST_WRONG = 0.1  # of the frames; more than this are no accident
@@ -103,7 +104,7 @@ def wrong_forces(evidence: Evidence) -> list[int]:
     if evidence.pairs is None:
         return []
     found: list[int] = []
-    largest_ratio = 8 if evidence.model is None else 5  # a pair model is too soft for a squeezed bond
+    crowded = SQUEEZED if evidence.model is None else CROWDED
     for places in evidence.alike(np.flatnonzero(np.isfinite(evidence.force_size))):
         if len(places) < FEWEST_FRAMES:
             continue
@@ -113,7 +114,7 @@ def wrong_forces(evidence: Evidence) -> list[int]:
             errors = np.sqrt(np.maximum(reference - 2 * both + predicted, 0))
             suspect &= errors**2 > 0.6 * np.maximum(reference, predicted)
             ratios = np.sqrt((reference + 1e-12) / (predicted + 1e-12))
-            suspect &= (both < 0.7 * np.sqrt(reference * predicted)) | (ratios > largest_ratio) | (ratios < 1 / 30)
+            suspect &= (both < 0.7 * np.sqrt(reference * predicted)) | (ratios > 5) | (ratios < 1 / 30)
         typical = np.median(errors)
         suspect &= errors > max(WRONG_FORCES * typical, 0.3)
         size = np.median(evidence.force_size[places])
@@ -126,7 +127,7 @@ def wrong_forces(evidence: Evidence) -> list[int]:
             known = _Familiar(evidence.descriptions[places[~suspect]])(evidence.descriptions[places[suspect]])[0]
             wrong = places[suspect][known]
             if len(wrong) <= max(1, MOST_WRONG * len(places)):
-                found += [place for place in wrong.tolist() if not _are_crowded(evidence, np.array([place]))]
+                found += [place for place in wrong.tolist() if not _are_crowded(evidence, np.array([place]), crowded)]
     return sorted(found)
 
 
@@ -143,6 +144,6 @@ class _Familiar:
         return distances[:, 0] <= 2 * self._usual + 1e-6, neighbours
 
 
-def _are_crowded(evidence: Evidence, places: np.ndarray) -> bool:
+def _are_crowded(evidence: Evidence, places: np.ndarray, closest: float = CROWDED) -> bool:
     contacts = [closest_contact(frame.atoms) for frame in evidence.dataset.take(places) if len(frame.atoms) > 1]
-    return bool(contacts) and bool(np.median(contacts) < CROWDED)
+    return bool(contacts) and bool(np.median(contacts) < closest)
