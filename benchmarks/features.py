@@ -144,7 +144,7 @@ def evaluate_molecules(count: int) -> Case:
 
 
 def fit(count: int) -> Case:
-    """Ours is the whole fit, with scores and health check; xnn's is as many gradients, on a batch made before."""
+    """Ours is the whole fit, with its scores and anchor; xnn's is as many gradients, on a batch made before."""
     import training_step
 
     frames = ase.io.read(DATA / "dft/ethanol/train.extxyz", f":{count}")
